@@ -45,6 +45,7 @@
 //! | `metrics` | Off | Counters, gauges and histograms, through the `metrics` crate |
 //! | `management` | Off | `routing::Management`, which lists queues through RabbitMQ's management API |
 
+pub mod admin;
 mod channel;
 mod config;
 mod confirmation;

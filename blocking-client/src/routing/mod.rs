@@ -35,6 +35,7 @@ mod name_checks;
 mod names;
 mod published;
 mod publishing;
+pub(crate) mod queue_settings;
 mod queues;
 
 pub use address::Address;

@@ -3,7 +3,6 @@
 
 mod copies;
 mod plan;
-mod policies;
 mod probe;
 mod reader;
 mod replay;

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use log::Level::Warn;
 
-use super::policies::Settings;
 use super::probe::{self, QueueType};
 use crate::contain::{describe, log_contained};
 use crate::log_target::PUBSUB;
 use crate::pubsub::layout::NO_LIMIT;
+use crate::routing::queue_settings::Settings;
 use crate::routing::{Directory, QueueDetails};
 use crate::{Connection, Error, ErrorKind, Result};
 

@@ -1,15 +1,15 @@
-//! What a dead-letter queue's arguments and policies do to its letters.
+//! What a queue's arguments and policies do to its messages.
 
-use crate::routing::QueueDetails;
+use super::QueueDetails;
 
 /// The default delivery limit of a quorum queue, from RabbitMQ 4.0.
 const DEFAULT_LIMIT: u64 = 20;
 
 /// A queue's arguments and policies together, as the broker combines them.
-pub(super) struct Settings<'a> {
-    pub(super) details: &'a QueueDetails,
-    pub(super) is_quorum: bool,
-    pub(super) is_before_4: bool,
+pub(crate) struct Settings<'a> {
+    pub(crate) details: &'a QueueDetails,
+    pub(crate) is_quorum: bool,
+    pub(crate) is_before_4: bool,
 }
 
 impl Settings<'_> {
@@ -26,7 +26,7 @@ impl Settings<'_> {
     }
 
     /// Of a quorum queue. The lower wins. A negative limit is none from RabbitMQ 4.0, and acts as 0 before.
-    pub(super) fn delivery_limit(&self) -> Option<u64> {
+    pub(crate) fn delivery_limit(&self) -> Option<u64> {
         let limits = self.numbers("delivery-limit");
         match limits.clone().min() {
             lowest if self.is_before_4 => lowest.map(|limit| u64::try_from(limit).unwrap_or(0)),
@@ -36,18 +36,18 @@ impl Settings<'_> {
     }
 
     /// Whether a letter that is given back stays out of sight for a while.
-    pub(super) fn delays_returns(&self) -> bool {
+    pub(crate) fn delays_returns(&self) -> bool {
         matches!(self.word("delayed-retry-type"), Some("all" | "returned"))
     }
 
     /// How many letters it is sure to have room for, if it has a length limit. Their bytes can't be known in advance.
-    pub(super) fn room(&self) -> Option<u64> {
+    pub(crate) fn room(&self) -> Option<u64> {
         let by_bytes = self.numbers("max-length-bytes").map(|_| 0);
         self.numbers("max-length").chain(by_bytes).min().map(|letters| u64::try_from(letters).unwrap_or(0))
     }
 
     /// Each key of the policy that loses letters even if nobody looks at them, and how.
-    pub(super) fn losses(&self) -> Vec<String> {
+    pub(crate) fn losses(&self) -> Vec<String> {
         // With a dead-letter exchange of its own, the queue passes letters on.
         let drops = self.word("dead-letter-exchange").is_none();
         let when_full = match self.word("overflow") {

@@ -1,0 +1,1 @@
+//! The jobs of an operator. None of them can lose a message.
