@@ -44,6 +44,7 @@
 //! | `serde` | Off | Typed JSON payloads in [`pubsub`] |
 //! | `metrics` | Off | Counters, gauges and histograms, through the `metrics` crate |
 //! | `management` | Off | `routing::Management`, which lists queues through RabbitMQ's management API |
+//! | `dump` | Off | Backups of a queue as JSON Lines, in [`admin`] |
 
 pub mod admin;
 mod channel;
