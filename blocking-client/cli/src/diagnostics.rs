@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
+use crate::progress;
+
 /// Whether a warning of the library's tells of something that also fails a call, and so is told already.
 fn is_also_a_failure(target: &str, warning: &str) -> bool {
     matches!(target, "harebell::publish" | "harebell::channel" | "harebell::consume")
@@ -21,12 +23,17 @@ impl Log for Warnings {
 
     fn log(&self, record: &Record) {
         let text = record.args().to_string();
-        // Under the lock, so that no warning slips in after a failure.
-        let mut stderr = io::stderr().lock();
-        if self.enabled(record.metadata()) && !is_also_a_failure(record.target(), &text) {
-            // If stderr has gone there is nobody to tell.
-            let _ = stderr.write_all(format!("warning: {text}\n").as_bytes());
+        if is_also_a_failure(record.target(), &text) {
+            return;
         }
+        progress::suspend(|| {
+            // Under the lock, so that no warning slips in after a failure.
+            let mut stderr = io::stderr().lock();
+            if self.enabled(record.metadata()) {
+                // If stderr has gone there is nobody to tell.
+                let _ = stderr.write_all(format!("warning: {text}\n").as_bytes());
+            }
+        });
     }
 
     fn flush(&self) {}
@@ -49,5 +56,6 @@ pub(crate) fn without_warnings<T>(step: impl FnOnce() -> T) -> T {
 
 pub(crate) fn fail(error: &anyhow::Error) {
     log::set_max_level(LevelFilter::Off);
+    progress::end();
     let _ = io::stderr().write_all(format!("error: {error:#}\n").as_bytes());
 }

@@ -9,6 +9,8 @@ mod json;
 mod lines;
 mod output;
 mod passwords;
+#[allow(dead_code)]
+mod progress;
 
 use std::process::ExitCode;
 
