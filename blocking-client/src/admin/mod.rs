@@ -1,7 +1,12 @@
 //! The jobs of an operator. None of them can lose a message.
 
+mod check;
+mod dead_lettering;
 #[cfg(feature = "dump")]
 mod dump;
+mod status;
 
+pub use self::check::{Finding, FindingKind, check};
 #[cfg(feature = "dump")]
 pub use self::dump::DumpWriter;
+pub use self::status::{QueueStatus, queue_statuses};

@@ -37,7 +37,7 @@ mod dead_letters;
 mod error;
 mod fate;
 mod format;
-mod layout;
+pub(crate) mod layout;
 mod preset;
 mod publishing;
 mod router;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Queue, Result, Table, Topology};
+use super::reports::{Definitions, QueueDetails, QueueReport};
+use crate::{Error, ErrorKind, Queue, Result, Topology};
 
 /// Lists what one virtual host holds. `Management` does so for RabbitMQ, and the test kit's `Broker` for itself.
 ///
@@ -50,6 +51,21 @@ pub trait Directory: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// Every queue with its settings and counts, in any order. It must not count as a use of a queue, which would keep
+    /// one with `x-expires` alive. [`admin::queue_statuses`](crate::admin::queue_statuses) asks this. The default has
+    /// only what [`queues`](Self::queues) gives.
+    fn queue_reports(&self, timeout: Duration) -> Result<Vec<QueueReport>> {
+        Ok(self.queues(timeout)?.into_iter().map(QueueReport::new).collect())
+    }
+
+    /// How the whole virtual host is set up. [`admin::check`](crate::admin::check()) asks this. The default fails with
+    /// [`InvalidInput`](ErrorKind::InvalidInput).
+    fn definitions(&self, timeout: Duration) -> Result<Definitions> {
+        let _ = timeout;
+        let message = "this directory can't tell how the virtual host is set up: implement `Directory::definitions`";
+        Err(Error::new(ErrorKind::InvalidInput, message))
+    }
+
     /// Text that is the same for directories of the same virtual host. [`Routing`](super::Routing)s of one process
     /// whose directories agree on it see each other's changes at once. By default there is none.
     fn identity(&self) -> Option<String> {
@@ -74,43 +90,15 @@ impl<D: Directory + ?Sized> Directory for Arc<D> {
         D::queue(self, name, timeout)
     }
 
+    fn queue_reports(&self, timeout: Duration) -> Result<Vec<QueueReport>> {
+        D::queue_reports(self, timeout)
+    }
+
+    fn definitions(&self, timeout: Duration) -> Result<Definitions> {
+        D::definitions(self, timeout)
+    }
+
     fn identity(&self) -> Option<String> {
         D::identity(self)
-    }
-}
-
-/// How a queue is set up, as a [`Directory`] tells it.
-///
-/// ```
-/// use std::time::Duration;
-/// use harebell::routing::Directory;
-/// # let directory = harebell_testkit::Broker::new();
-/// # directory.connect()?.channel()?.declare_queue(harebell::Queue::quorum("orders"))?;
-///
-/// let details = directory.queue("orders", Duration::from_secs(5))?.expect("the queue exists");
-/// assert_eq!(details.declaration().arguments().get_str("x-queue-type"), Some("quorum"));
-/// assert_eq!(details.policy().get_i64("message-ttl"), None);
-/// # Ok::<(), harebell::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-pub struct QueueDetails {
-    declaration: Queue,
-    policy: Table,
-}
-
-impl QueueDetails {
-    /// From what [`declaration`](Self::declaration) and [`policy`](Self::policy) give.
-    pub fn new(declaration: Queue, policy: Table) -> QueueDetails {
-        QueueDetails { declaration, policy }
-    }
-
-    /// Its flags and arguments. `x-queue-type` is set even if it was declared without one.
-    pub fn declaration(&self) -> &Queue {
-        &self.declaration
-    }
-
-    /// What its policy and its operator policy set together, by keys such as `message-ttl`.
-    pub fn policy(&self) -> &Table {
-        &self.policy
     }
 }

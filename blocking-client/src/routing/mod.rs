@@ -37,10 +37,11 @@ mod published;
 mod publishing;
 pub(crate) mod queue_settings;
 mod queues;
+mod reports;
 
 pub use address::Address;
 pub use copies::PendingCopies;
-pub use directory::{Directory, QueueDetails};
+pub use directory::Directory;
 pub use error::{RoutingError, RoutingErrorKind};
 pub use fanouts::Fanout;
 pub use handle::{Routing, RoutingOptions};
@@ -49,6 +50,7 @@ pub use management::Management;
 pub use name_checks::{ToFanoutName, ToQueueName};
 pub use names::{FanoutName, QueueName};
 pub use published::{Published, QueueCopy};
+pub use reports::{Definitions, QueueDetails, QueueReport};
 
 /// The header whose value, a long string, is the same in every copy of one publish.
 pub const TAG_HEADER: &str = "x-exchange-tag";

@@ -1,29 +1,31 @@
-//! RabbitMQ's management API as a directory: what is asked for, and how the answers are read.
+//! RabbitMQ's management API as a directory: what is asked for.
 //!
 //! Lists are asked for whole. RabbitMQ builds the whole list for every page, so paging multiplies the cost, and a
 //! queue that is deleted between two pages would make another slip through.
 
+mod answers;
 mod client;
 mod link;
 mod location;
+mod reports;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
-use serde_json::json;
 
-use super::{Directory, QueueDetails};
-use crate::{Binding, Config, Error, ErrorKind, Exchange, Queue, Result, Table, Topology, Value};
+use super::{Definitions, Directory, QueueDetails, QueueReport};
+use crate::{Config, Error, ErrorKind, Queue, Result, Topology};
+use answers::{BINDING_COLUMNS, DetailedQueue, ListedExchange, ListedQueue, topology};
 use client::Client;
 use location::{Location, segment};
+use reports::Reporter;
 
 /// Sorting by nothing spares RabbitMQ 3 more than half of its work.
 const QUEUE_COLUMNS: &str = "columns=name,exclusive&disable_stats=true&sort=";
 const DETAIL_COLUMNS: &str = "columns=type,durable,exclusive,auto_delete,arguments,effective_policy_definition";
-const EXCHANGE_COLUMNS: &str = "columns=name,type,durable,internal&disable_stats=true";
-const BINDING_COLUMNS: &str = "columns=source,destination,destination_type,routing_key,arguments";
+const EXCHANGE_COLUMNS: &str = "columns=name,type,durable,internal,arguments&disable_stats=true";
 
 /// The [`Directory`] of a RabbitMQ that has the management plugin. It needs the feature `management`.
 ///
@@ -81,78 +83,6 @@ impl Management {
     }
 }
 
-#[derive(Deserialize)]
-struct ListedQueue {
-    name: String,
-    /// A queue whose node is down may be listed without it.
-    exclusive: Option<bool>,
-}
-
-#[derive(Deserialize)]
-struct DetailedQueue {
-    r#type: String,
-    durable: bool,
-    exclusive: bool,
-    auto_delete: bool,
-    arguments: serde_json::Value,
-    effective_policy_definition: Option<serde_json::Value>,
-}
-
-impl DetailedQueue {
-    fn details(self, name: &str) -> Option<QueueDetails> {
-        let queue = Queue::durable(name).with_durability(self.durable).exclusive(self.exclusive);
-        let queue = queue.auto_delete(self.auto_delete).with_arguments(table(&self.arguments));
-        let policy = self.effective_policy_definition.filter(|policy| policy.is_object() || *policy == json!([]))?;
-        Some(QueueDetails::new(queue.argument("x-queue-type", self.r#type), table(&policy)))
-    }
-}
-
-#[derive(Deserialize)]
-struct ListedExchange {
-    name: String,
-    r#type: String,
-    durable: bool,
-    internal: bool,
-}
-
-#[derive(Deserialize)]
-struct ListedBinding {
-    source: String,
-    destination: String,
-    destination_type: String,
-    routing_key: String,
-    #[serde(default)]
-    arguments: serde_json::Value,
-}
-
-fn topology(exchanges: Vec<ListedExchange>, bindings: Vec<ListedBinding>) -> Topology {
-    let exchanges = exchanges.into_iter().map(|listed| {
-        Exchange::new(listed.name, &*listed.r#type).with_durability(listed.durable).internal(listed.internal)
-    });
-    let bindings = bindings.into_iter().filter(|listed| !listed.source.is_empty()).map(|listed| {
-        let binding = match &*listed.destination_type {
-            "queue" => Binding::queue(listed.destination, listed.source),
-            _ => Binding::exchange(listed.destination, listed.source),
-        };
-        binding.key(listed.routing_key).with_arguments(table(&listed.arguments))
-    });
-    bindings.fold(exchanges.fold(Topology::new(), Topology::exchange), Topology::binding)
-}
-
-/// From an object. RabbitMQ 3 may write an empty one as an array.
-fn table(object: &serde_json::Value) -> Table {
-    object.as_object().into_iter().flatten().map(|(name, value)| (name, argument(value))).collect()
-}
-
-/// JSON has lost the argument's type, so this is the likeliest one.
-fn argument(value: &serde_json::Value) -> Value {
-    match value {
-        serde_json::Value::String(text) => text.as_str().into(),
-        serde_json::Value::Bool(flag) => (*flag).into(),
-        other => other.as_i64().map_or_else(|| other.to_string().into(), Value::from),
-    }
-}
-
 /// A path can't hold these, however they are encoded.
 fn fits_a_path(name: &str) -> bool {
     !matches!(name, "" | "." | "..")
@@ -161,10 +91,7 @@ fn fits_a_path(name: &str) -> bool {
 impl Directory for Management {
     fn queues(&self, timeout: Duration) -> Result<Vec<Queue>> {
         let listed: Vec<ListedQueue> = self.list("queues", QUEUE_COLUMNS, timeout)?;
-        Ok(listed
-            .into_iter()
-            .map(|queue| Queue::durable(queue.name).exclusive(queue.exclusive == Some(true)))
-            .collect())
+        Ok(listed.into_iter().map(ListedQueue::into_queue).collect())
     }
 
     fn exchanges(&self, timeout: Duration) -> Result<Topology> {
@@ -207,6 +134,17 @@ impl Directory for Management {
             }
         }
         Ok(None)
+    }
+
+    /// Counts and policies are among RabbitMQ's statistics, which by default are up to 5 seconds old. Where those are
+    /// disabled, consumers are not counted.
+    fn queue_reports(&self, timeout: Duration) -> Result<Vec<QueueReport>> {
+        Reporter::new(&self.client, &self.virtual_host, timeout).queue_reports()
+    }
+
+    /// On RabbitMQ 3, in a virtual host that has operator policies, the policies come from the statistics.
+    fn definitions(&self, timeout: Duration) -> Result<Definitions> {
+        Reporter::new(&self.client, &self.virtual_host, timeout).definitions()
     }
 
     fn identity(&self) -> Option<String> {

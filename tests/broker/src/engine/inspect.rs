@@ -10,7 +10,7 @@ use super::ids::QueueId;
 use super::link::{Link, Phase};
 use super::queue::{Consumer, Queue};
 use super::routing::{Destination, Exchange, VirtualHost};
-use super::{Engine, LinkId, Record};
+use super::{Engine, LinkId, Outage, Record};
 
 /// Inspection. Lists are in a fixed order. A name is looked for in `/` first, then in the other virtual hosts.
 impl Engine {
@@ -61,6 +61,11 @@ impl Engine {
     /// The consumers of all queues.
     pub fn consumers(&self) -> impl Iterator<Item = ConsumerView<'_>> {
         self.queues().flat_map(QueueView::consumers)
+    }
+
+    /// Of the RabbitMQ that it plays.
+    pub(crate) fn version(&self) -> &'static str {
+        self.options.profile.version()
     }
 
     pub(super) fn queue_id(&self, name: &str) -> Option<QueueId> {
@@ -202,6 +207,11 @@ getters! { QueueView, self;
 }
 
 impl<'a> QueueView<'a> {
+    /// Whether RabbitMQ's management API would show it as not running.
+    pub(crate) fn is_down(self) -> bool {
+        matches!(self.queue.outage, Some(Outage::ProcessAway | Outage::NoMajority))
+    }
+
     /// The messages that wait, by priority and then by age.
     pub fn ready(self) -> impl Iterator<Item = MessageView<'a>> {
         self.queue.ready().map(MessageView)

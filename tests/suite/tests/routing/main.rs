@@ -1,6 +1,7 @@
 //! Routing by the producer, on the in-memory broker and on RabbitMQ with its management plugin.
 
 mod cache;
+mod check;
 mod failures;
 mod fanouts;
 mod http;
@@ -12,3 +13,4 @@ mod queues;
 mod refreshes;
 mod rig;
 mod secrecy;
+mod statuses;

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use harebell::routing::{Address, Directory, QueueName, Routing, RoutingError, RoutingErrorKind, RoutingOptions};
-use harebell::{Channel, Config, Connection, Delivery, Queue, Result, Topology};
+use harebell::{Channel, Config, Connection, Delivery, Message, Queue, Result, Topology};
 use harebell_suite::Subject;
 use harebell_testkit::Broker;
 
@@ -19,7 +19,7 @@ type Hook = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 /// Counts the questions. It has no identity, so each `Routing` on it stands for another process.
 pub(crate) struct Watched {
-    inner: Arc<dyn Directory>,
+    pub(crate) inner: Arc<dyn Directory>,
     asked: AtomicUsize,
     hook: Mutex<Hook>,
     frozen: Mutex<Option<(Vec<Queue>, Topology)>>,
@@ -130,6 +130,11 @@ impl Scene {
     #[track_caller]
     pub(crate) fn matches(&self, address: &Address) -> Vec<String> {
         names(&self.routing.matches(address).unwrap())
+    }
+
+    /// Publishes to a queue, by its name on the broker.
+    pub(crate) fn send(&self, queue: &str, body: &str) -> Result<()> {
+        self.other.publish(Message::new(body).to(queue))?.wait()
     }
 
     /// Takes all that is in a queue of the namespace.
