@@ -205,6 +205,19 @@ impl Consumer {
         self.driver().tell(|_, _| Ok(()))
     }
 
+    /// Cancels it and gives nothing back: what it had prefetched is added to `rest`.
+    pub(crate) fn stop_and_drain(&self, rest: &mut Vec<Delivery>) -> Result<()> {
+        self.driver().run(|state| state.command(|session, now| session.stop_consumer(self.key(), now)));
+        loop {
+            match self.recv_timeout(self.caller.timeout) {
+                Ok(Some(delivery)) => rest.push(delivery),
+                Ok(None) => return Err(Error::new(ErrorKind::Timeout, "timed out cancelling")),
+                Err(end) if end.kind() == ErrorKind::Closed => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
     #[inline]
     pub(crate) fn driver(&self) -> &Driver {
         self.open.channel.driver()

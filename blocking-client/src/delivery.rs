@@ -195,6 +195,22 @@ impl Receipt {
         channel.driver().run(|state| settle(state.session_mut(), channel.key(), receipt, how))
     }
 
+    /// Gives back deliveries of one channel, and says how many nacks that took. It takes one if they are the oldest that
+    /// the channel holds, in order.
+    pub(crate) fn nack_oldest(receipts: Vec<Receipt>) -> Result<usize> {
+        let (channels, receipts): (Vec<_>, Vec<_>) = receipts.into_iter().filter_map(|mut one| one.0.take()).unzip();
+        let Some(channel) = channels.first() else { return Ok(0) };
+        channel.driver().run(|state| {
+            let session = state.session_mut();
+            if session.nack_oldest(&receipts) {
+                return Ok(1);
+            }
+            let count = receipts.len();
+            combine(receipts.into_iter().map(|one| settle(session, channel.key(), one, Settlement::Nack)))
+                .map(|_| count)
+        })
+    }
+
     fn settle_all(receipts: Vec<Receipt>, how: Settlement) -> Result<Settled> {
         let mut receipts = receipts.into_iter().map(|mut receipt| receipt.0.take()).peekable();
         let mut results = Vec::new();

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
+use harebell::admin::Backlog;
 use harebell::routing::{DEFAULT_NAMESPACE, Management, QueueName, Routing, RoutingError, RoutingOptions};
 use harebell::{Config, Connection, Endpoint, Queue, Recovery, ReplyCode, RetryPolicy};
 
@@ -113,6 +114,23 @@ impl Broker {
             None if config.get_endpoints().iter().all(is_standard) => Some(Management::new(&config)?),
             None => None,
         })
+    }
+
+    /// For work that can do without it.
+    pub(crate) fn management_if_usable(&self) -> Option<Management> {
+        self.own_management().inspect_err(|error| log::warn!("going on without the management API: {error:#}")).ok()?
+    }
+
+    /// The messages of a queue that is named on the command line.
+    pub(crate) fn backlog(&self, connection: &Connection, name: &str) -> Result<Backlog> {
+        let backlog = Backlog::new(connection, &self.queue(name))?;
+        Ok(self.management_if_usable().into_iter().fold(backlog, Backlog::directory))
+    }
+
+    /// Another broker, with this one's timeout and namespace.
+    pub(crate) fn another(&self, url: String, management_url: Option<String>) -> Broker {
+        let (timeout, namespace) = (self.timeout, self.namespace.clone());
+        Broker { url, endpoints: Vec::new(), timeout, namespace, management_url, is_management_url_foreign: false }
     }
 
     /// The namespace, and the management API as the directory.

@@ -1,7 +1,10 @@
 //! A delivery as JSON. Bytes that aren't UTF-8 get a form that nothing else has, so they can always be recovered.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use harebell::{Delivery, Properties, Table, Text, Value};
+use harebell::pubsub::{Letter, LetterGroup};
+use harebell::{DeathReason, Delivery, Properties, Table, Text, Value};
 use serde_json::{Map, Number, Value as Json, json};
 
 const BASE64: &str = "$base64";
@@ -12,19 +15,61 @@ pub(crate) fn delivery(delivery: &Delivery) -> Json {
     object["exchange"] = bytes(delivery.exchange().as_bytes());
     object["routing_key"] = bytes(delivery.routing_key().as_bytes());
     object["redelivered"] = delivery.redelivered().into();
-    match delivery.properties() {
-        Ok(decoded) => {
-            object["properties"] = properties(decoded);
-            object["headers"] = table(decoded.headers().unwrap_or(&Table::new()));
-        }
-        Err(error) => {
-            object["properties"] = Json::Null;
-            object["headers"] = Json::Null;
-            object["properties_error"] = format!("{error:#}").into();
-            object["raw_properties"] = base64(delivery.raw_properties());
-        }
+    (object["properties"], object["headers"]) = properties_and_headers(delivery);
+    if let Err(error) = delivery.properties() {
+        object["properties_error"] = format!("{error:#}").into();
+        object["raw_properties"] = base64(delivery.raw_properties());
     }
     object
+}
+
+/// Both are null if they can't be decoded.
+pub(crate) fn properties_and_headers(delivery: &Delivery) -> (Json, Json) {
+    let Ok(decoded) = delivery.properties() else { return (Json::Null, Json::Null) };
+    (properties(decoded), table(decoded.headers().unwrap_or(&Table::new())))
+}
+
+/// The delivery, with which message it is and why it died.
+pub(crate) fn letter(letter: &Letter<'_>, message: &Delivery) -> Json {
+    let mut object = delivery(message);
+    object["id"] = letter.id().map(bytes).into();
+    object["attempts"] = letter.attempts().into();
+    object["death"] = Json::from(letter.death().map(|death| {
+        let time = seconds(death.time());
+        json!({ "reason": reason(death.reason()), "queue": death.queue(), "count": death.count(), "time": time })
+    }));
+    object["failure"] = Json::from(letter.error().or(letter.handler()).map(|_| {
+        let time = seconds(letter.time());
+        json!({ "error": letter.error(), "handler": letter.handler(), "queue": letter.queue(), "time": time })
+    }));
+    object
+}
+
+pub(crate) fn group(group: &LetterGroup) -> Json {
+    json!({
+        "count": group.count(),
+        "error": group.error(),
+        "handler": group.handler(),
+        "reason": group.reason(),
+        "first": seconds(group.first()),
+        "last": seconds(group.last()),
+    })
+}
+
+/// In RabbitMQ's words.
+fn reason(reason: &DeathReason) -> &str {
+    match reason {
+        DeathReason::Rejected => "rejected",
+        DeathReason::Expired => "expired",
+        DeathReason::MaxLength => "maxlen",
+        DeathReason::DeliveryLimit => "delivery_limit",
+        DeathReason::Other(other) => other,
+        _ => "unknown",
+    }
+}
+
+fn seconds(time: Option<SystemTime>) -> Option<u64> {
+    Some(time?.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }
 
 /// One line that holds nothing a terminal would act on. JSON itself escapes only the controls below a space.

@@ -5,12 +5,16 @@ mod arguments;
 mod broker;
 mod commands;
 mod diagnostics;
+mod job;
 mod json;
 mod lines;
+mod message_line;
 mod output;
 mod passwords;
 #[allow(dead_code)]
 mod progress;
+mod question;
+mod times;
 
 use std::process::ExitCode;
 

@@ -19,6 +19,7 @@ pub(crate) struct Output {
     results: Receiver<io::Result<()>>,
     stop: Receiver<()>,
     has_stopped: bool,
+    has_dropped_a_write: bool,
 }
 
 impl Output {
@@ -36,7 +37,7 @@ impl Output {
         thread::spawn(move || {
             to_write.iter().try_for_each(|chunk| report.send(stdout.write_all(&chunk).and_then(|()| stdout.flush())))
         });
-        Ok(Output { chunks, results, stop, has_stopped: false })
+        Ok(Output { chunks, results, stop, has_stopped: false, has_dropped_a_write: false })
     }
 
     /// For `select!`: ready when the command is to stop.
@@ -48,8 +49,23 @@ impl Output {
         self.has_stopped || !self.stop.is_empty()
     }
 
+    /// For whoever has received from [`stop`](Self::stop).
+    pub(crate) fn note_stop(&mut self) {
+        self.has_stopped = true;
+    }
+
+    pub(crate) fn has_dropped_a_write(&self) -> bool {
+        self.has_dropped_a_write
+    }
+
     /// Says whether all of `chunk` was written. If not, the command is to stop.
     pub(crate) fn write(&mut self, chunk: Vec<u8>) -> Result<bool> {
+        let is_written = self.write_unless_stopped(chunk)?;
+        self.has_dropped_a_write |= !is_written;
+        Ok(is_written)
+    }
+
+    fn write_unless_stopped(&mut self, chunk: Vec<u8>) -> Result<bool> {
         if self.should_stop() {
             return Ok(false);
         }

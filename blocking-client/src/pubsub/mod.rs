@@ -26,7 +26,7 @@
 //! | Handle or pull messages | [`Subscriber`], [`Received`], [`HandlerError`], [`Workers`], [`Inbox`] |
 //! | Run several handlers as one service | [`Router`], [`Route`], [`middleware`] |
 //! | Ask and wait for the answer | [`rpc`] |
-//! | Look at dead letters, or send them back | [`DeadLetters`], [`Failure`] |
+//! | Look at dead letters, or send them back | [`DeadLetters`], [`Letter`], [`LetterFilter`] |
 //! | Change the wire format | [`Marshaler`], [`HeaderMarshaler`], [`CorrelatingMarshaler`] |
 //!
 //! The wire format and the `watermill_*` presets are those of Go's watermill-amqp, so services on either can share
@@ -36,17 +36,18 @@
 mod dead_letters;
 mod error;
 mod fate;
-mod format;
+pub(crate) mod format;
 pub(crate) mod layout;
 mod preset;
 mod publishing;
 mod router;
 pub mod rpc;
+pub(crate) mod scan;
 mod spans;
 mod stop_signal;
 mod subscribing;
 
-pub use dead_letters::DeadLetters;
+pub use dead_letters::{DeadLetters, Letter, LetterFilter, LetterGroup, Summary};
 pub use error::HandlerError;
 pub use fate::{Fate, FateReport};
 pub use format::{CorrelatingMarshaler, Envelope, Failure, HeaderMarshaler, Incoming, Marshaler, Outgoing};

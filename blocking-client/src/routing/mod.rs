@@ -38,6 +38,7 @@ mod publishing;
 pub(crate) mod queue_settings;
 mod queues;
 mod reports;
+pub(crate) mod routes;
 
 pub use address::Address;
 pub use copies::PendingCopies;

@@ -28,7 +28,7 @@ pub(super) struct Input {
     whole: bool,
 }
 
-fn parse_header(text: &str) -> Result<(String, String)> {
+pub(super) fn parse_header(text: &str) -> Result<(String, String)> {
     let (name, value) = text.split_once('=').ok_or_else(|| anyhow!("write it as NAME=VALUE"))?;
     ensure!(!name.is_empty(), "its name is empty");
     ensure!(name == name.trim(), "its name has white space around it; write it as NAME=VALUE");

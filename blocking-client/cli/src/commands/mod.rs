@@ -30,7 +30,7 @@ pub(crate) enum Command {
     Fanout(fanout::Fanout),
     /// Publish a copy of each line of stdin to every queue that an address matches, and print the copies
     Route(route::Route),
-    /// Look at the dead letters of a queue, or send them back to it
+    /// Look at dead letters, send them back to their queue, or delete them
     Dead(dead::Dead),
     /// Serve an HTTP API and a web page for routing
     Serve(serve::Serve),

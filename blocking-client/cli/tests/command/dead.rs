@@ -400,15 +400,12 @@ fn a_work_queue_that_is_deleted_midway_ends_the_replay() -> Result<()> {
     let broker = Broker::new();
     let yard = Graveyard::new(&Subject::InMemory(broker.clone()), Queue::durable, Queue::durable)?;
     yard.dead.fill(&numbered(40))?;
-    broker.with(|engine| engine.hold_confirms());
-    let replay = start(&yard.work.url, &format!("dead replay {}", yard.work.queue));
-    yard.work.wait_for_ready(16);
-    assert_eq!(broker.with(|engine| engine.queue(&yard.dead.queue).unwrap().unacked_count()), 16);
-    yard.work.channel.delete_queue(yard.work.queue.as_str())?;
-    broker.with(|engine| engine.release_confirms());
+    let replay = start(&yard.work.url, &format!("dead replay --rate 4 {}", yard.work.queue));
+    wait_until("some are moved", || yard.work.ready() > 1);
+    let moved = yard.work.channel.delete_queue(yard.work.queue.as_str())? as usize;
 
-    replay.end().failed(&["after moving 16,", "deleted"]);
-    assert_eq!(yard.listed_bodies(), numbered(40)[numbered(16).len()..]);
+    replay.end().failed(&[&format!("after moving {moved},"), "deleted"]);
+    assert_eq!(yard.listed_bodies(), numbered(40)[numbered(moved).len()..]);
     Ok(())
 }
 

@@ -1,16 +1,15 @@
 //! Where each queue's dead letters go, and so which queues are dead-letter queues, and which are retry queues.
 
 mod names;
-mod routes;
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-pub(super) use self::routes::Key;
-use self::routes::{Reach, Routes};
 use crate::Topology;
 use crate::routing::QueueReport;
 use crate::routing::queue_settings::Settings;
+pub(super) use crate::routing::routes::Key;
+use crate::routing::routes::{Reach, Routes};
 
 /// Why a queue has a dead-letter exchange.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,5 +1,6 @@
 //! A key of fixed size for the caches that remember messages, however long their ids and bodies are.
 
+use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
@@ -28,5 +29,11 @@ impl Fingerprint {
             properties.set_headers(headers.sorted()).encode(&mut encoded).map(|()| encoded)
         });
         Fingerprint::of((without_counters.as_deref().unwrap_or(content.raw_properties()), content.body()))
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}{:016x}", self.0[0], self.0[1])
     }
 }

@@ -1,5 +1,8 @@
 //! `harebell queue`.
 
+mod look;
+mod moving;
+
 use anyhow::Result;
 use harebell::routing::QueueName;
 
@@ -31,11 +34,20 @@ pub(crate) enum Queue {
         #[arg(long)]
         all: bool,
     },
+    /// Show the first messages, and leave them where they are
+    Peek(look::Peek),
+    /// Move messages to another queue; each is removed only once its copy is confirmed
+    Move(moving::Move),
+    /// Write every message to stdout as a backup, and leave them where they are
+    Dump(look::Dump),
 }
 
 impl Queue {
     pub(super) fn run(self, broker: &Broker) -> Result<()> {
         match self {
+            Queue::Peek(peek) => peek.run(broker)?,
+            Queue::Move(moving) => moving.run(broker)?,
+            Queue::Dump(dump) => dump.run(broker)?,
             Queue::Create { queue, quorum } => {
                 let queue = or_exit(&queue, |text| QueueName::parse(text, broker.namespace()));
                 let describe = if quorum { harebell::Queue::quorum } else { harebell::Queue::durable };

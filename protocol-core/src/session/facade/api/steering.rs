@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::session::errors::consumer_cancelled;
 use crate::session::facade::Session;
-use crate::session::{ConsumerKey, ConsumerStatus};
+use crate::session::{ConsumerKey, ConsumerStatus, Receipt};
 
 #[doc(hidden)]
 impl Session {
@@ -39,6 +39,25 @@ impl Session {
         self.cx.now = now;
         self.give_up_consumer(key, consumer_cancelled());
         self.advance();
+    }
+
+    /// Gives deliveries back with one nack. It sends nothing and gives false unless they are the oldest that their
+    /// channel holds, in order. None may be from a stream.
+    pub fn nack_oldest(&mut self, receipts: &[Receipt]) -> bool {
+        let Some(first) = receipts.first() else { return false };
+        let Some((channel, link)) = self.channels.get_mut(first.channel).zip(self.link.as_mut()) else { return false };
+        let is_alike = |receipt: &Receipt| (receipt.channel, receipt.generation) == (first.channel, first.generation);
+        let tags: Vec<_> = receipts.iter().map(|receipt| receipt.tag).collect();
+        let is_sent = receipts.iter().all(is_alike)
+            && channel.id_in(first.generation).is_some_and(|id| link.connection.nack_together(id, &tags));
+        if is_sent {
+            for consumer in receipts.iter().filter_map(|receipt| receipt.consumer) {
+                self.consumers.settled(consumer, channel.has_shared_prefetch());
+            }
+            channel.count_late_settlement();
+            channel.note_settlement();
+        }
+        is_sent
     }
 
     /// Ends a consumer without telling the broker, so that it stays subscribed until its channel closes.

@@ -2,7 +2,15 @@
 //!
 //! A refusal closes the channel, so each question has its own.
 
-use crate::{Connection, Error, Queue, ReplyCode, Result, StreamOffset, Subscription};
+use std::time::{Duration, Instant};
+
+use crate::routing::QueueDetails;
+use crate::{BaseChannel, Connection, DeclaredQueue, Error, Queue, ReplyCode, Result, StreamOffset, Subscription};
+
+/// RabbitMQ reports no messages and no consumers for a quorum queue that has not answered it in 250 ms.
+const UNANSWERED: Duration = Duration::from_millis(240);
+/// A slow link looks the same, so after this many such answers in a row they are believed.
+const MOST_UNANSWERED: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum QueueType {
@@ -13,7 +21,11 @@ pub(super) enum QueueType {
 }
 
 impl QueueType {
-    pub(super) fn named(name: &str) -> QueueType {
+    pub(super) fn of(details: &QueueDetails) -> QueueType {
+        details.declaration().arguments().get_str("x-queue-type").map_or(QueueType::Unknown, QueueType::named)
+    }
+
+    fn named(name: &str) -> QueueType {
         match name {
             "classic" => QueueType::Classic,
             "quorum" => QueueType::Quorum,
@@ -23,7 +35,7 @@ impl QueueType {
     }
 }
 
-pub(super) fn exists(connection: &Connection, queue: &str) -> Result<bool> {
+pub(crate) fn exists(connection: &Connection, queue: &str) -> Result<bool> {
     match connection.unconfirmed_channel()?.inspect_queue(queue) {
         Ok(_) => Ok(true),
         Err(error) if error.close_reason().is_some_and(|reason| reason.is_missing_queue()) => Ok(false),
@@ -31,6 +43,18 @@ pub(super) fn exists(connection: &Connection, queue: &str) -> Result<bool> {
         Err(error) if error.reply_code() == Some(ReplyCode::RESOURCE_LOCKED) => Ok(true),
         Err(error) => Err(error),
     }
+}
+
+/// A queue's counts. It asks again if the queue may have been too busy to tell them.
+pub(super) fn counts(channel: &BaseChannel, queue: &str) -> Result<DeclaredQueue> {
+    for _ in 1..MOST_UNANSWERED {
+        let start = Instant::now();
+        let counts = channel.inspect_queue(queue)?;
+        if counts.message_count() > 0 || counts.consumer_count() > 0 || start.elapsed() < UNANSWERED {
+            return Ok(counts);
+        }
+    }
+    channel.inspect_queue(queue)
 }
 
 /// Only a stream takes a consumer with an offset, and the refusal names the type. That needs only the permission to
