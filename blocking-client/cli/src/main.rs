@@ -11,7 +11,6 @@ mod lines;
 mod message_line;
 mod output;
 mod passwords;
-#[allow(dead_code)]
 mod progress;
 mod question;
 mod times;

@@ -10,5 +10,5 @@ mod status;
 pub use self::backlog::Backlog;
 pub use self::check::{Finding, FindingKind, check};
 #[cfg(feature = "dump")]
-pub use self::dump::DumpWriter;
+pub use self::dump::{DumpWriter, LineRanges, Restore, RestoreError, RestoreProgress};
 pub use self::status::{QueueStatus, queue_statuses};

@@ -38,7 +38,11 @@ impl Table {
         Some(old)
     }
 
-    /// Appends an entry even if its name is taken, as the wire allows.
+    /// Adds an entry at the end even if its name is taken, as the wire allows. [`get`](Self::get) gives the first.
+    pub fn append(&mut self, name: impl AsRef<[u8]>, value: impl Into<Value>) {
+        self.push(name.as_ref(), value.into());
+    }
+
     pub(super) fn push(&mut self, name: &[u8], value: Value) {
         self.entries.push((name.to_vec().into(), self.below.admit(value)));
     }

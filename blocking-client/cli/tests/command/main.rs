@@ -8,6 +8,8 @@ mod dead;
 mod json;
 mod lines;
 mod outages;
+mod progress;
 mod publish;
+mod restore;
 mod rig;
 mod routing;

@@ -14,12 +14,16 @@ impl<'a> MessageCopy<'a> {
     ///
     /// It fails if the properties can't be decoded.
     pub(crate) fn of(content: &'a Content, login: Option<&str>) -> Result<MessageCopy<'a>> {
-        let mut copy = MessageCopy(content.to_message()?).without_headers(&COUNTERS);
+        Ok(MessageCopy::of_received(content.to_message()?, login))
+    }
+
+    fn of_received(message: Message<'a>, login: Option<&str>) -> MessageCopy<'a> {
+        let mut copy = MessageCopy(message).without_headers(&COUNTERS);
         let properties = copy.0.properties_mut();
         if let Some(user) = properties.user_id().filter(|user| login.is_none_or(|login| **user != login)).cloned() {
             properties.clear_user_id().headers_mut().insert(USER_ID, user);
         }
-        Ok(copy)
+        copy
     }
 
     /// For a new message that has to wait somewhere first, and so needs the same care.
@@ -80,4 +84,10 @@ pub(crate) fn for_republishing<'a>(
 ) -> Result<Message<'a>> {
     let copy = MessageCopy::of(content, login)?.for_one_queue().never_expiring();
     Ok(copy.without_history().first_published_to(first).into_message())
+}
+
+/// A message from a backup, for one queue. It keeps its history, but not its place in a stream.
+#[cfg(feature = "dump")]
+pub(crate) fn for_restoring<'a>(message: Message<'a>, login: Option<&str>) -> Message<'a> {
+    MessageCopy::of_received(message, login).for_one_queue().without_headers(&["x-stream-offset"]).into_message()
 }

@@ -23,6 +23,8 @@ use self::pass::Pass;
 pub(crate) use self::plan::Purpose;
 use self::plan::{Found, Plan};
 pub(crate) use self::probe::exists;
+#[cfg(feature = "dump")]
+pub(crate) use self::probe::is_stream;
 pub(crate) use self::source::Source;
 pub(crate) use self::targets::Targets;
 pub(crate) use self::transfer::{Copier, Transfer};

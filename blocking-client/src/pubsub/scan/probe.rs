@@ -75,6 +75,11 @@ pub(super) fn queue_type(connection: &Connection, queue: &str) -> Result<QueueTy
     Ok(name.map_or(QueueType::Unknown, |(_, name)| QueueType::named(name)))
 }
 
+#[cfg(feature = "dump")]
+pub(crate) fn is_stream(connection: &Connection, queue: &str) -> Result<bool> {
+    Ok(queue_type(connection, queue)? == QueueType::Stream)
+}
+
 /// Whether the queue is known not to be auto-delete. The broker compares a declaration's flags before its arguments.
 pub(super) fn outlives_consumers(connection: &Connection, queue: &str) -> Result<bool> {
     let Err(error) = connection.unconfirmed_channel()?.declare_queue(Queue::durable(queue).unrecorded()) else {

@@ -48,7 +48,7 @@ impl<'a> Targets<'a> {
     }
 
     /// Takes the room for one copy. Every copy of earlier windows must have been confirmed.
-    pub(super) fn admit(&mut self, queue: &str) -> Result<()> {
+    pub(crate) fn admit(&mut self, queue: &str) -> Result<()> {
         if !self.exists(queue)? {
             return Err(Error::new(ErrorKind::InvalidInput, format!("there is no queue {queue:?}")));
         }
@@ -66,7 +66,7 @@ impl<'a> Targets<'a> {
     }
 
     /// Consumers may have made room since the last window.
-    pub(super) fn begin_window(&mut self) {
+    pub(crate) fn begin_window(&mut self) {
         for target in self.known.values_mut() {
             if let Target::DropsOldest { room, .. } = target {
                 *room = None;

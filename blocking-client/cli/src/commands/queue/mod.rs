@@ -1,7 +1,9 @@
 //! `harebell queue`.
 
+mod dump_input;
 mod look;
 mod moving;
+mod restore;
 
 use anyhow::Result;
 use harebell::routing::QueueName;
@@ -40,6 +42,8 @@ pub(crate) enum Queue {
     Move(moving::Move),
     /// Write every message to stdout as a backup, and leave them where they are
     Dump(look::Dump),
+    /// Publish the messages of a dump on stdin to a queue; exit 0 means that every one was confirmed
+    Restore(restore::Restore),
 }
 
 impl Queue {
@@ -48,6 +52,7 @@ impl Queue {
             Queue::Peek(peek) => peek.run(broker)?,
             Queue::Move(moving) => moving.run(broker)?,
             Queue::Dump(dump) => dump.run(broker)?,
+            Queue::Restore(restore) => restore.run(broker)?,
             Queue::Create { queue, quorum } => {
                 let queue = or_exit(&queue, |text| QueueName::parse(text, broker.namespace()));
                 let describe = if quorum { harebell::Queue::quorum } else { harebell::Queue::durable };
