@@ -27,11 +27,22 @@ def output_of(command: Sequence[str], env: dict[str, str] | None = None, timeout
         raise BenchError(str(error)) from error
 
 
+def _release_folder(manifest: Sequence[str]) -> Path:
+    metadata = json.loads(output_of(["cargo", "metadata", "--no-deps", "--format-version=1", *manifest]))
+    return Path(metadata["target_directory"], "release")
+
+
+def build_command() -> Path:
+    """Builds the `harebell` command, and returns its path."""
+    manifest = ["--manifest-path", str(BENCH.parent.parent / "Cargo.toml")]
+    output_of(["cargo", "build", "--release", *manifest, "--package=harebell-cli"])
+    return _release_folder(manifest) / "harebell"
+
+
 def build(drivers: Sequence[Driver]) -> Path:
     """Builds the null broker, the floor and these drivers, and returns the folder that holds them."""
     manifest = ["--manifest-path", str(BENCH / "Cargo.toml")]
-    metadata = json.loads(output_of(["cargo", "metadata", "--no-deps", "--format-version=1", *manifest]))
-    folder = Path(metadata["target_directory"], "release")
+    folder = _release_folder(manifest)
     packages = {"null-broker", "floor"}
     packages |= {"peers" if driver in PEERS else driver.program for driver in drivers if driver != LIBRABBITMQ}
     output_of(["cargo", "build", "--release", *manifest, *(f"--package={name}" for name in sorted(packages))])

@@ -8,7 +8,8 @@ from . import programs
 NULL = "study-null"
 RABBITMQ = "study-rabbitmq"
 LAYERS = "study-layers"
-ALL = (NULL, RABBITMQ, LAYERS)
+COMMAND = "study-command"
+ALL = (NULL, RABBITMQ, LAYERS, COMMAND)
 TIMEOUT = 900
 # As tests/rabbitmq lays its nodes out.
 TLS_PORT_OFFSET = 5000
@@ -22,10 +23,11 @@ def markdown(name: str, folder: Path, port: int, runs: int | None, smoke: bool) 
             allocations = [str(folder / "harebell-allocations"), url, str(10_000 if smoke else 1_000_000)]
             commands = ([*study, "null", url], allocations)
             return "\n".join(programs.output_of(command, timeout=TIMEOUT) for command in commands)
-    if name == LAYERS:
+    if name in (LAYERS, COMMAND):
+        study += ["layers"] if name == LAYERS else ["command", str(programs.build_command())]
         with programs.rabbitmq(port, management=True) as url:
             management_url = f"http://127.0.0.1:{port + MANAGEMENT_PORT_OFFSET}"
-            return programs.output_of([*study, "layers", url, management_url], timeout=TIMEOUT)
+            return programs.output_of([*study, url, management_url], timeout=TIMEOUT)
     with programs.rabbitmq(port) as url:
         layout = str(programs.BENCH.parent / "rabbitmq" / "layout.sh")
         certificates = programs.output_of(["bash", "-c", 'source "$1" && printf %s "$tls"', "bash", layout])

@@ -4,12 +4,13 @@ use std::time::Duration;
 use harebell::pubsub::middleware::DelayedRetry;
 use harebell::pubsub::{Envelope, HandlerError, Preset, Publisher, Route, Router, Subscriber};
 use harebell::{Binding, Message, Overflow, Queue, Result, Subscription, Value, table};
-use harebell_suite::{Direction, Proxy, RabbitMq, Subject, on_every_broker};
+use harebell_suite::{Direction, RabbitMq, Subject, on_every_broker};
 use harebell_testkit::Broker;
 use rustix::process::Signal;
 use serde_json::{Value as Json, json};
 
-use crate::rig::{Ended, Running, Scene, numbered, run, start, wait_until};
+use crate::graveyard::{Graveyard, as_a_preset_declares, lines};
+use crate::rig::{Scene, numbered, run, start, wait_until};
 
 on_every_broker!(
     list_says_why_each_died,
@@ -25,51 +26,6 @@ on_every_broker!(
     replay_loses_nothing_however_it_is_interrupted,
     a_wrong_name_is_explained,
 );
-
-/// A work queue and its dead-letter queue.
-struct Graveyard {
-    work: Scene,
-    dead: Scene,
-}
-
-impl Graveyard {
-    fn unmade(subject: &Subject) -> Result<Graveyard> {
-        let (work, mut dead) = (Scene::without_queue(subject)?, Scene::without_queue(subject)?);
-        dead.queue = format!("{}.dead", work.queue);
-        Ok(Graveyard { work, dead })
-    }
-
-    fn new(subject: &Subject, work: impl Fn(String) -> Queue, dead: impl Fn(String) -> Queue) -> Result<Graveyard> {
-        let yard = Graveyard::unmade(subject)?;
-        yard.work.channel.declare_queue(work(yard.work.queue.clone()))?;
-        yard.dead.channel.declare_queue(dead(yard.dead.queue.clone()))?;
-        Ok(yard)
-    }
-
-    fn run(&self, action: &str) -> Ended {
-        run(&self.work.url, &format!("dead {action} {}", self.work.queue), "")
-    }
-
-    fn start_behind(&self, proxy: &Proxy, action: &str) -> Running {
-        start(&proxy.url(), &format!("dead {action} {}", self.work.queue))
-    }
-
-    fn list(&self) -> Vec<Json> {
-        self.run("list --json").quietly().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
-
-    fn listed_bodies(&self) -> String {
-        self.list().iter().map(|letter| format!("{}\n", letter["body"].as_str().unwrap())).collect()
-    }
-}
-
-fn as_a_preset_declares(name: String) -> Queue {
-    Queue::quorum(name).delivery_limit(i32::MAX as u32)
-}
-
-fn lines(bodies: Vec<Vec<u8>>) -> String {
-    bodies.into_iter().map(|body| String::from_utf8(body).unwrap() + "\n").collect()
-}
 
 fn list_says_why_each_died(subject: &Subject) -> Result<()> {
     let (yard, preset) = (Graveyard::unmade(subject)?, Preset::work_queue().delivery_limit(1));

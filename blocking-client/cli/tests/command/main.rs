@@ -5,8 +5,14 @@
 mod arguments;
 mod consume;
 mod dead;
+mod dead_choice;
+mod dead_foreign;
+mod graveyard;
 mod json;
+mod ledger;
 mod lines;
+mod look;
+mod moving;
 mod outages;
 mod progress;
 mod publish;

@@ -17,6 +17,23 @@ pub(super) enum Copied {
     Failed(Error),
 }
 
+impl Copied {
+    /// For an error that concerns this copy alone.
+    pub(super) fn after(error: Error) -> Copied {
+        let is_invalid = matches!(error.kind(), ErrorKind::Malformed | ErrorKind::InvalidInput);
+        if is_invalid || is_refusal(&error) { Copied::Impossible(error) } else { Copied::Failed(error) }
+    }
+
+    /// Whether the broker refused this copy, or another that was on its way.
+    pub(super) fn is_refusal_of_some_copy(&self) -> bool {
+        matches!(self, Copied::Failed(error) if is_refusal(error))
+    }
+}
+
+fn is_refusal(error: &Error) -> bool {
+    error.reply_code() == Some(ReplyCode::PRECONDITION_FAILED)
+}
+
 pub(super) struct Copies {
     connection: Connection,
     channel: Option<Channel>,
@@ -56,14 +73,16 @@ impl Copies {
         }
         let outcome = match (self.failure.clone(), copy) {
             (Some(failure), _) => Copied::Failed(failure),
-            (None, Err(error)) => failed(error),
+            (None, Err(error)) => Copied::after(error),
             (None, Ok(copy)) if is_large => self.send_alone(copy),
             (None, Ok(copy)) => match self.publish(copy) {
                 Ok(confirmation) => {
                     self.on_the_way.push((self.outcomes.len(), confirmation));
                     return self.outcomes.push(None);
                 }
-                Err(error) => failed(error),
+                // It has closed the channel for an earlier copy.
+                Err(error) if is_refusal(&error) => Copied::Failed(error),
+                Err(error) => Copied::after(error),
             },
         };
         if let Copied::Failed(error) = &outcome {
@@ -95,7 +114,7 @@ impl Copies {
             }
             Err(error) => {
                 self.channel = None;
-                failed(error)
+                Copied::after(error)
             }
         }
     }
@@ -123,10 +142,4 @@ impl Copies {
             });
         }
     }
-}
-
-fn failed(error: Error) -> Copied {
-    let is_fault_of_message = matches!(error.kind(), ErrorKind::Malformed | ErrorKind::InvalidInput)
-        || error.reply_code() == Some(ReplyCode::PRECONDITION_FAILED);
-    if is_fault_of_message { Copied::Impossible(error) } else { Copied::Failed(error) }
 }

@@ -37,6 +37,31 @@ struct Sending<'a> {
     login: Option<String>,
 }
 
+impl Sending<'_> {
+    fn copy<'m>(&mut self, message: &'m Delivery) -> Result<Message<'m>> {
+        let target = self.copier.target(message, &mut self.targets)?;
+        let copy = self.copier.copy(message, &target, self.login.as_deref())?;
+        self.targets.admit(&target).map(|()| copy.to(target))
+    }
+
+    /// Waits for the copies of these messages. If the broker closed the channel for one of them, nothing tells for which,
+    /// so those that are in doubt are sent again one by one.
+    fn finish(&mut self, messages: &[&Delivery]) -> Vec<Copied> {
+        let mut outcomes = self.copies.finish();
+        let Some(first) = outcomes.iter().position(Copied::is_refusal_of_some_copy) else { return outcomes };
+        self.targets.begin_window();
+        for (message, outcome) in messages.iter().zip(&mut outcomes).skip(first) {
+            if matches!(outcome, Copied::Failed(_)) {
+                *outcome = self.copy(message).map_or_else(Copied::after, |copy| self.copies.send_alone(copy));
+            }
+            if matches!(outcome, Copied::Failed(_)) {
+                break;
+            }
+        }
+        outcomes
+    }
+}
+
 pub(crate) struct Transfer<'a> {
     choice: Choice<'a>,
     go_on: &'a mut dyn FnMut() -> bool,
@@ -110,7 +135,8 @@ impl<'a> Transfer<'a> {
             sending.targets.begin_window();
         }
         let chosen: Vec<bool> = messages.iter().map(|message| self.send_if_chosen(message, pass)).collect();
-        let mut outcomes = self.sending.as_mut().map(|sending| sending.copies.finish().into_iter());
+        let sent: Vec<_> = messages.iter().zip(&chosen).filter(|(_, chosen)| **chosen).map(|(one, _)| one).collect();
+        let mut outcomes = self.sending.as_mut().map(|sending| sending.finish(&sent).into_iter());
         let mut outcome = || outcomes.as_mut().map_or(Some(Copied::Confirmed), Iterator::next);
         chosen.into_iter().map(|is_chosen| if is_chosen { outcome() } else { None }).collect()
     }
@@ -123,15 +149,12 @@ impl<'a> Transfer<'a> {
             self.choice.end();
             return false;
         }
-        let Some(Sending { copier, targets, copies, login }) = &mut self.sending else { return true };
-        let copy = copier.target(message, targets).and_then(|target| {
-            let copy = copier.copy(message, &target, login.as_deref())?;
-            targets.admit(&target).map(|()| copy.to(target))
-        });
-        if let Some(rate) = self.rate.filter(|_| copy.is_ok() && !copies.has_failed()) {
+        let Some(sending) = &mut self.sending else { return true };
+        let copy = sending.copy(message);
+        if let Some(rate) = self.rate.filter(|_| copy.is_ok() && !sending.copies.has_failed()) {
             wait_for_turn(&mut self.next_turn, rate);
         }
-        copies.add(copy);
+        sending.copies.add(copy);
         true
     }
 

@@ -8,7 +8,7 @@ mod job;
 mod meter;
 
 pub use job::{Job, Workload};
-pub use meter::Meter;
+pub use meter::{Meter, peak_rss_mib_in};
 
 /// Publishes go to this durable queue through the default exchange. Declaring it tells how many have arrived.
 pub const SINK: &str = "published";

@@ -61,6 +61,11 @@ fn cpu_time() -> Duration {
 /// VmHWM rather than `ru_maxrss`, which starts at the parent process's size.
 fn peak_rss_mib() -> f64 {
     let status = std::fs::read_to_string("/proc/self/status").expect("the benchmark needs Linux's /proc");
+    peak_rss_mib_in(&status).expect("/proc/self/status has no VmHWM")
+}
+
+/// The peak memory in the text of a process's `/proc/PID/status`.
+pub fn peak_rss_mib_in(status: &str) -> Option<f64> {
     let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse().ok());
-    kib.map(|kib: f64| kib / 1024.0).expect("/proc/self/status has no VmHWM")
+    kib.map(|kib: f64| kib / 1024.0)
 }

@@ -86,10 +86,11 @@ fn letters_over_a_lowered_size_limit_stay_and_no_other_is_doubled() -> Result<()
             scene.put(Message::new(body))?;
         }
     }
-    node.ctl(&[
-        "eval",
-        "application:set_env(rabbit, max_message_size, 4096), persistent_term:put(max_message_size, 4096).",
-    ]);
+    let set_limit = |bytes: usize| {
+        let setting = format!("max_message_size, {bytes}");
+        node.ctl(&["eval", &format!("application:set_env(rabbit, {setting}), persistent_term:put({setting}).")]);
+    };
+    set_limit(4096);
     for scene in &scenes {
         let letters = scene.letters(&subject.config())?;
         fails(letters.replay(), &["after moving 5,", "2 letters can't be copied", "larger than"]);
@@ -101,5 +102,16 @@ fn letters_over_a_lowered_size_limit_stay_and_no_other_is_doubled() -> Result<()
         fails(letters.replay(), &["after moving 0,"]);
         assert_eq!(list(&letters)?, [&*larger; 2]);
     }
+
+    // A small letter is sent among others, which its refusal leaves in doubt.
+    let (scene, small) = (Scene::new(subject, Queue::durable)?, "x".repeat(200));
+    for body in ["1", "2", &small, "3", "4"] {
+        scene.put(Message::new(body))?;
+    }
+    set_limit(100);
+    fails(scene.letters(&subject.config())?.replay(), &["after moving 4,", "1 letter can't be copied"]);
+    let mut moved = scene.drain_bodies(&scene.work)?;
+    moved.dedup();
+    assert_eq!(moved, ["1", "2", "3", "4"]);
     Ok(())
 }

@@ -87,7 +87,12 @@ fn handle_by_key(connection: &Connection, workers: usize, count: u64) -> Result<
 }
 
 /// Sends `count` things with at most `window` of them unfinished.
-fn pipelined<T>(count: u64, window: u64, send: impl Fn(u64) -> Result<T>, wait: fn(T) -> Result<()>) -> Result<()> {
+pub(crate) fn pipelined<T>(
+    count: u64,
+    window: u64,
+    send: impl Fn(u64) -> Result<T>,
+    wait: fn(T) -> Result<()>,
+) -> Result<()> {
     let mut unfinished = VecDeque::new();
     for number in 0..count {
         if unfinished.len() as u64 == window {

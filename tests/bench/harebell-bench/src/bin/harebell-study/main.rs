@@ -1,11 +1,13 @@
 //! Measurements that have no peer: each sets harebell beside itself, or beside a limit. It prints Markdown.
 
 mod layers;
+mod operator;
 mod promptness;
 mod recovery;
 mod scaling;
 mod tap;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use bench_driver::WINDOW;
@@ -34,6 +36,8 @@ enum Broker {
     Rabbitmq { url: String, tls_url: String },
     /// Pub/sub and routing, against a RabbitMQ that has the management plugin.
     Layers { url: String, management_url: String },
+    /// The `harebell` command, against a RabbitMQ that has the management plugin.
+    Command { program: PathBuf, url: String, management_url: String },
 }
 
 struct Study {
@@ -115,6 +119,7 @@ fn main() -> Result<()> {
     match &arguments.broker {
         Broker::Rabbitmq { url, tls_url } => on_rabbitmq(&study, url, tls_url),
         Broker::Layers { url, management_url } => layers::measure(&study, url, management_url),
+        Broker::Command { program, url, management_url } => operator::measure(&study, program, url, management_url),
         Broker::Null { url } => {
             scaling::measure(&study, url)?;
             println!();
