@@ -143,6 +143,14 @@ impl Broker {
         Ok(RoutingOptions::new().namespace(&self.namespace).directory(management))
     }
 
+    /// For an answer that must be about this broker.
+    pub(crate) fn required_management(&self) -> Result<Management> {
+        self.own_management()?.context(
+            "this needs the management API, whose port can't be guessed when the broker's is not the standard one: \
+             give --management-url",
+        )
+    }
+
     pub(crate) fn routing(&self, connection: &Connection) -> Result<Routing> {
         Ok(Routing::with_options(connection, self.routing_options()?)?)
     }

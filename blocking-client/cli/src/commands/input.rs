@@ -2,6 +2,7 @@
 //! reported even while stdin is idle, and it is always the first: every line before it was acked.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
@@ -12,6 +13,7 @@ use crossbeam_channel::{Receiver, bounded};
 use harebell::routing::RoutingError;
 use harebell::{ErrorKind, Message, Table};
 
+use super::properties::Property;
 use crate::lines::{self, Lines};
 
 /// The most messages that wait for their confirms. A lost link can duplicate about as many.
@@ -22,6 +24,11 @@ pub(super) struct Input {
     /// Give every message this header, with a string as its value; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_header)]
     header: Vec<(String, String)>,
+
+    /// Give every message this property, such as content_type=application/json, priority=5, expiration=30s or
+    /// timestamp=now; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = Property::parse)]
+    property: Vec<Property>,
 
     /// Publish all of stdin as one message, byte for byte
     #[arg(long)]
@@ -41,15 +48,31 @@ impl Input {
         let mut headers = Table::new();
         for (name, value) in &self.header {
             if headers.insert(name, value.as_str()).is_some() {
-                clap::Error::raw(UsageError::ArgumentConflict, format!("the header {name:?} is given twice\n")).exit();
+                exit_with_conflict(&format!("the header {name:?} is given twice"));
             }
         }
-        Messages { headers, is_whole: self.whole }
+        let mut names = HashSet::new();
+        if let Some(name) = self.property.iter().map(Property::name).find(|&name| !names.insert(name)) {
+            exit_with_conflict(&format!("the property {name} is given twice"));
+        }
+        Messages { headers, properties: self.property.clone(), is_whole: self.whole }
     }
+
+    /// For a command that sets the ids itself: exits if the options set one too.
+    pub(super) fn refuse_message_id(&self, why: &str) {
+        if self.property.iter().any(|property| property.name() == "message_id") {
+            exit_with_conflict(&format!("the property message_id can't be set, since {why}"));
+        }
+    }
+}
+
+fn exit_with_conflict(why: &str) -> ! {
+    clap::Error::raw(UsageError::ArgumentConflict, format!("{why}\n")).exit()
 }
 
 pub(super) struct Messages {
     headers: Table,
+    properties: Vec<Property>,
     is_whole: bool,
 }
 
@@ -90,9 +113,10 @@ impl Messages {
     }
 
     fn read(&self, take: impl Fn(Message) -> Result<()>) -> Result<()> {
-        let take = |body: &[u8]| match self.headers.is_empty() {
-            true => take(Message::new(body)),
-            false => take(Message::new(body).headers(Cow::Borrowed(&self.headers))),
+        let take = |body: &[u8]| {
+            let mut message = Message::new(body);
+            self.properties.iter().for_each(|property| property.set_on(message.properties_mut()));
+            take(if self.headers.is_empty() { message } else { message.headers(Cow::Borrowed(&self.headers)) })
         };
         if self.is_whole {
             return take(&lines::whole(io::stdin())?);

@@ -1,16 +1,19 @@
 //! The subcommands. Each has a module with its options and its `run`.
 
+mod check;
 mod completions;
 mod consume;
 mod dead;
 mod fanout;
 mod input;
 mod names;
+mod properties;
 mod publish;
 mod queue;
 mod route;
 mod serve;
 mod target;
+mod until_empty;
 
 use anyhow::Result;
 
@@ -32,6 +35,8 @@ pub(crate) enum Command {
     Route(route::Route),
     /// Look at dead letters, send them back to their queue, or delete them
     Dead(dead::Dead),
+    /// Find the settings of queues and policies that would lose messages; exit 1 if there are any
+    Check(check::Check),
     /// Serve an HTTP API and a web page for routing
     Serve(serve::Serve),
     /// Print a script that lets a shell complete harebell's commands and options
@@ -48,6 +53,7 @@ impl Command {
             Command::Fanout(fanout) => fanout.run(broker),
             Command::Route(route) => route.run(broker),
             Command::Dead(dead) => dead.run(broker),
+            Command::Check(check) => check.run(broker),
             Command::Serve(serve) => serve.run(broker),
             Command::Completions(completions) => completions.run(command_line()),
         }

@@ -47,9 +47,13 @@ pub(super) fn printable(name: &str) -> String {
     text
 }
 
-/// A name on each line. A reader that leaves early is no failure.
+/// A name on each line.
 pub(super) fn print<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
-    let lines: String = names.into_iter().map(|name| printable(name) + "\n").collect();
+    write_stdout(&names.into_iter().map(|name| printable(name) + "\n").collect::<String>())
+}
+
+/// A reader that leaves early is no failure.
+pub(super) fn write_stdout(lines: &str) -> Result<()> {
     match crate::output::stdout().and_then(|mut stdout| stdout.write_all(lines.as_bytes())) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("can't write to stdout"),

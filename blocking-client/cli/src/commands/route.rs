@@ -41,6 +41,7 @@ pub(crate) struct Route {
 impl Route {
     pub(super) fn run(self, broker: &Broker) -> Result<()> {
         let address = self.address(broker);
+        self.input.refuse_message_id("`route` gives each copy an id of its own");
         let messages = self.input.messages();
         if self.dry_run {
             let queues = broker.with_routing("route", |routing| routing.matches(&address))?;

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod arguments;
+mod check;
 mod consume;
 mod dead;
 mod dead_choice;
@@ -19,3 +20,6 @@ mod publish;
 mod restore;
 mod rig;
 mod routing;
+mod survey;
+mod terminal;
+mod until_empty;

@@ -1,12 +1,10 @@
-use std::fs::File;
 use std::io::{Read, Write};
 use std::process::Child;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
-
 use crate::rig::{command, in_memory, wait_until};
+use crate::terminal::Terminal;
 
 /// What clears the line that the cursor is on.
 const ERASE: &str = "\r\x1b[2K";
@@ -24,9 +22,7 @@ impl Drop for Guard {
 #[test]
 fn a_terminal_gets_a_bar_that_garbles_no_message_and_leaves_no_trace() {
     let (_broker, scene) = in_memory();
-    let mut screen = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
-    grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
-    let terminal = File::options().write(true).open(ptsname(&screen, []).unwrap().to_str().unwrap()).unwrap();
+    let (mut screen, terminal) = Terminal::open().into_screen_and_device();
     let line = format!("queue restore {}", scene.queue);
     let mut restore = Guard(command(&scene.url, &line).env("TERM", "xterm").stderr(terminal).spawn().unwrap());
     let written = Arc::new(Mutex::new(String::new()));

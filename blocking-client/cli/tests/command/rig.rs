@@ -45,6 +45,10 @@ impl Running {
         Running { stderr: lines_of(child.stderr.take().unwrap()), child }
     }
 
+    pub(crate) fn without_pipes(child: Child) -> Running {
+        Running { child, stderr: unbounded().1 }
+    }
+
     /// Gives it all its input, as fast as it reads. It may stop reading early.
     pub(crate) fn feed(&mut self, input: impl Into<Vec<u8>>) {
         let (mut stdin, input) = (self.child.stdin.take().unwrap(), input.into());

@@ -35,6 +35,14 @@ impl RabbitMq {
         self.try_request("PUT", &[collection, "/", name], &policy)
     }
 
+    /// Sets a policy for the queue of that name in another virtual host. The policy has the same name.
+    #[track_caller]
+    pub fn put_policy_in(&self, virtual_host: &str, queue: &str, definition: &Value) {
+        let pattern = format!("^{}$", regex_lite::escape(queue));
+        let policy = json!({ "pattern": pattern, "apply-to": "queues", "definition": definition });
+        self.request("PUT", &["policies", virtual_host, queue], &policy);
+    }
+
     /// Adds a user, who may use no virtual host yet. The tag `management` lets the user list what it may use.
     #[track_caller]
     pub fn put_user(&self, name: &str, password: &str) {

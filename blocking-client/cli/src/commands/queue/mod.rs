@@ -1,14 +1,16 @@
 //! `harebell queue`.
 
 mod dump_input;
+mod list;
 mod look;
 mod moving;
+mod purge;
 mod restore;
 
 use anyhow::Result;
 use harebell::routing::QueueName;
 
-use super::names::{Names, or_exit, print};
+use super::names::{Names, or_exit};
 use crate::broker::Broker;
 
 #[derive(clap::Subcommand)]
@@ -31,11 +33,7 @@ pub(crate) enum Queue {
         names: Names,
     },
     /// Print the queues of the namespace, one a line
-    List {
-        /// Those of every namespace
-        #[arg(long)]
-        all: bool,
-    },
+    List(list::List),
     /// Show the first messages, and leave them where they are
     Peek(look::Peek),
     /// Move messages to another queue; each is removed only once its copy is confirmed
@@ -44,6 +42,8 @@ pub(crate) enum Queue {
     Dump(look::Dump),
     /// Publish the messages of a dump on stdin to a queue; exit 0 means that every one was confirmed
     Restore(restore::Restore),
+    /// Delete the messages that wait in a queue, after asking
+    Purge(purge::Purge),
 }
 
 impl Queue {
@@ -68,11 +68,8 @@ impl Queue {
                     count => log::warn!("{count} messages were deleted with the queue {queue:?}"),
                 }
             }
-            Queue::List { all } => {
-                let queues = broker
-                    .with_routing("queue", |routing| if all { routing.all_queues() } else { routing.queues() })?;
-                print(queues.iter().map(QueueName::as_str))?;
-            }
+            Queue::List(list) => list.run(broker)?,
+            Queue::Purge(purge) => purge.run(broker)?,
         }
         Ok(())
     }
