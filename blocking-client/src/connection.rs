@@ -87,10 +87,12 @@ impl Connection {
         let (options, max_resends) = (config.recovery.apply(options), config.recovery.max_resends);
         let caller = Caller { timeout: config.timeout, is_set_up: false };
         let connects_in_background = config.recovery.connects_in_background();
+        let observer = config.observer.clone();
         let owned_config = Arc::new(config);
         let config = Arc::downgrade(&owned_config);
-        let (driver, threads) =
-            Threads::start(options, caller.timeout, |driver, watcher| supervisor::run(driver, owned_config, watcher))?;
+        let (driver, threads) = Threads::start(options, caller.timeout, observer, |driver, watcher| {
+            supervisor::run(driver, owned_config, watcher)
+        })?;
         let open = Arc::new(OpenConnection::new(driver, threads));
         Ok(Connection { open, caller, config, max_resends, connects_in_background })
     }

@@ -10,6 +10,7 @@ use harebell_core::session::ConsumerKey;
 
 use crate::deadline::Deadline;
 use crate::driver::{Awaited, Caller, Driver, DriverState};
+use crate::observer::{Part, Registration};
 use crate::owners::OpenChannel;
 use crate::{Delivery, Error, ErrorKind, Result};
 
@@ -49,6 +50,7 @@ struct OpenConsumer {
     tag: String,
     is_no_ack: bool,
     ready: OnceLock<Receiver<()>>,
+    observed: Option<Registration>,
 }
 
 impl Drop for OpenConsumer {
@@ -74,8 +76,23 @@ impl Consumer {
         tag: String,
         is_no_ack: bool,
     ) -> Consumer {
-        let open = OpenConsumer { channel: Arc::clone(channel), key, tag, is_no_ack, ready: OnceLock::new() };
+        let observed = channel.driver().observer().map(|observer| {
+            let (driver, work) =
+                (Arc::clone(channel.driver()), format!("has deliveries that consumer {tag:?} has not taken"));
+            let has_work =
+                move |state: &DriverState| state.session().buffered(key) > 0 && !state.session().is_paused(key);
+            observer.register(Part::Receiver, move || driver.look(has_work).then(|| work.clone()))
+        });
+        let open = OpenConsumer { channel: Arc::clone(channel), key, tag, is_no_ack, ready: OnceLock::new(), observed };
         Consumer { open: Arc::new(open), caller, is_exhausted: false }
+    }
+
+    /// For the owner of a new consumer, if it tells the observer about the deliveries itself.
+    pub(crate) fn unobserved(mut self) -> Consumer {
+        if let Some(open) = Arc::get_mut(&mut self.open) {
+            open.observed = None;
+        }
+        self
     }
 
     /// A handle to the same consumer whose pause, resume and cancel each have this deadline.

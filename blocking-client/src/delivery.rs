@@ -7,6 +7,7 @@ use std::sync::Arc;
 use harebell_core::connection::Settlement;
 use harebell_core::session::{self, ChannelKey, Session};
 
+use crate::observer::{Observer, Token};
 use crate::owners::OpenChannel;
 use crate::{Content, Error, ErrorKind, Result};
 
@@ -70,7 +71,10 @@ pub struct Delivery {
 /// # Ok::<(), harebell::Error>(())
 /// ```
 #[must_use = "a delivery must be settled"]
-pub struct Receipt(Option<(Arc<OpenChannel>, session::Receipt)>);
+pub struct Receipt {
+    unsettled: Option<(Arc<OpenChannel>, session::Receipt)>,
+    _observed: Option<Token>,
+}
 
 /// What came of settling a delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,7 +134,10 @@ settlements! {
 impl Delivery {
     #[inline]
     pub(crate) fn new(channel: &Arc<OpenChannel>, delivery: session::Delivery, remaining: Option<u32>) -> Delivery {
-        let receipt = Receipt(delivery.receipt.map(|receipt| (Arc::clone(channel), receipt)));
+        let receipt = Receipt {
+            unsettled: delivery.receipt.map(|receipt| (Arc::clone(channel), receipt)),
+            _observed: channel.driver().observer().map(Observer::delivery_token),
+        };
         Delivery { content: delivery.content, redelivered: delivery.redelivered, remaining, receipt }
     }
 
@@ -158,7 +165,7 @@ impl Delivery {
     #[inline]
     fn into_receipt(self) -> Receipt {
         if RECYCLED.contains(&self.content.body().len())
-            && let Some((channel, _)) = &self.receipt.0
+            && let Some((channel, _)) = &self.receipt.unsettled
         {
             channel.driver().run(|state| state.session_mut().recycle(self.content));
         }
@@ -184,21 +191,21 @@ impl From<Delivery> for Receipt {
 impl Receipt {
     /// Whether the broker has taken the delivery back, to deliver it again.
     pub fn is_stale(&self) -> bool {
-        self.0
+        self.unsettled
             .as_ref()
             .is_some_and(|(channel, receipt)| channel.driver().look(|state| state.session().is_stale(receipt)))
     }
 
     #[inline]
     fn settle(mut self, how: Settlement) -> Result<Settled> {
-        let Some((channel, receipt)) = self.0.take() else { return needs_no_settling(how) };
+        let Some((channel, receipt)) = self.unsettled.take() else { return needs_no_settling(how) };
         channel.driver().run(|state| settle(state.session_mut(), channel.key(), receipt, how))
     }
 
     /// Gives back deliveries of one channel, and says how many nacks that took. It takes one if they are the oldest that
     /// the channel holds, in order.
-    pub(crate) fn nack_oldest(receipts: Vec<Receipt>) -> Result<usize> {
-        let (channels, receipts): (Vec<_>, Vec<_>) = receipts.into_iter().filter_map(|mut one| one.0.take()).unzip();
+    pub(crate) fn nack_oldest(mut receipts: Vec<Receipt>) -> Result<usize> {
+        let (channels, receipts): (Vec<_>, Vec<_>) = receipts.iter_mut().filter_map(|one| one.unsettled.take()).unzip();
         let Some(channel) = channels.first() else { return Ok(0) };
         channel.driver().run(|state| {
             let session = state.session_mut();
@@ -211,8 +218,8 @@ impl Receipt {
         })
     }
 
-    fn settle_all(receipts: Vec<Receipt>, how: Settlement) -> Result<Settled> {
-        let mut receipts = receipts.into_iter().map(|mut receipt| receipt.0.take()).peekable();
+    fn settle_all(mut receipts: Vec<Receipt>, how: Settlement) -> Result<Settled> {
+        let mut receipts = receipts.iter_mut().map(|receipt| receipt.unsettled.take()).peekable();
         let mut results = Vec::new();
         while let Some(first) = receipts.next() {
             let Some((channel, first)) = first else {
@@ -259,7 +266,7 @@ fn combine(results: impl Iterator<Item = Result<Settled>>) -> Result<Settled> {
 impl Drop for Receipt {
     #[inline]
     fn drop(&mut self) {
-        if let Some((channel, receipt)) = self.0.take() {
+        if let Some((channel, receipt)) = self.unsettled.take() {
             drop_unsettled(&channel, receipt);
         }
     }
@@ -290,6 +297,6 @@ fn drop_unsettled(channel: &OpenChannel, receipt: session::Receipt) {
 
 impl fmt::Debug for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receipt").field("needs_settling", &self.0.is_some()).finish()
+        f.debug_struct("Receipt").field("needs_settling", &self.unsettled.is_some()).finish()
     }
 }

@@ -58,6 +58,7 @@ mod delivery;
 mod driver;
 mod events;
 mod log_target;
+mod observer;
 mod owners;
 pub mod pubsub;
 mod recovery;
@@ -87,4 +88,6 @@ pub use harebell_core::session::{
 };
 pub use harebell_core::wire::{Array, Decimal, MethodId, Properties, ReplyCode, Table, Text, Value};
 pub use harebell_core::{CloseReason, Error, ErrorKind, Result, table};
+#[doc(hidden)]
+pub use observer::Observer;
 pub use recovery::{Recovery, SetUp};

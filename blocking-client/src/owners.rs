@@ -9,6 +9,7 @@ use log::Level;
 
 use crate::deadline::clamp;
 use crate::driver::{Caller, Driver, Threads};
+use crate::observer::{Part, Registration};
 use crate::{Result, log_target};
 
 /// The longest that dropping the last handle waits for what was published to be flushed and confirmed.
@@ -17,11 +18,16 @@ const DROP_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct OpenConnection {
     driver: Arc<Driver>,
     threads: Threads,
+    _observed: Option<Registration>,
 }
 
 impl OpenConnection {
     pub(crate) fn new(driver: Arc<Driver>, threads: Threads) -> OpenConnection {
-        OpenConnection { driver, threads }
+        let observed = driver.observer().map(|observer| {
+            let driver = Arc::clone(&driver);
+            observer.register(Part::Connection, move || driver.look(|state| state.unfinished_work()).map(Into::into))
+        });
+        OpenConnection { driver, threads, _observed: observed }
     }
 
     pub(crate) fn driver(&self) -> &Arc<Driver> {

@@ -29,6 +29,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::deadline::clamp;
+use crate::observer::Observer;
 use crate::transport::Connector;
 use crate::{Recovery, Table};
 use auth::Mechanism;
@@ -78,6 +79,7 @@ pub struct Config {
     pub(crate) unconfirmed_buffer: usize,
     pub(crate) read_buffer: usize,
     pub(crate) recovery: Recovery,
+    pub(crate) observer: Option<Observer>,
 }
 
 impl Config {
@@ -104,6 +106,7 @@ impl Config {
             unconfirmed_buffer: 32 << 20,
             read_buffer: 8 << 20,
             recovery: Recovery::new(),
+            observer: None,
         }
     }
 
@@ -175,6 +178,15 @@ impl Config {
     /// Opens links through `connector` instead of dialling TCP.
     pub fn connector(mut self, connector: impl Connector) -> Config {
         self.connector = Some(Arc::new(connector));
+        // The links may now lead to another broker than the one that observes.
+        self.observer = None;
+        self
+    }
+
+    /// For `harebell-testkit`. It is no part of the stable API.
+    #[doc(hidden)]
+    pub fn observer(mut self, observer: Observer) -> Config {
+        self.observer = Some(observer);
         self
     }
 

@@ -17,8 +17,8 @@ use super::state::DriverState;
 use super::waiters::Awaited;
 use crate::contain::contain;
 use crate::deadline::{Deadline, deadline_in, time_until};
+use crate::observer::Observer;
 use crate::sync::{self, Mutex, MutexGuard, PollerWaker};
-use crate::transport::{Activity, Probed};
 use crate::{Error, ErrorKind};
 
 /// How often a logger that waits looks whether it is holding up recovery.
@@ -30,14 +30,15 @@ pub(crate) struct Driver {
     id: ConnectionId,
     log: Log,
     timeout: Duration,
+    observer: Option<Observer>,
 }
 
 impl Driver {
-    pub(super) fn new(options: Options, timeout: Duration, waker: PollerWaker) -> Driver {
+    pub(super) fn new(options: Options, timeout: Duration, observer: Option<Observer>, waker: PollerWaker) -> Driver {
         let seed = sync::random_seed();
         let (id, session) = (ConnectionId::new(seed), Session::new(options.seed(seed), sync::now()));
         let log = Log::new(id);
-        Driver { state: Mutex::new(DriverState::new(id, session, waker, log.clone())), id, log, timeout }
+        Driver { state: Mutex::new(DriverState::new(id, session, waker, log.clone())), id, log, timeout, observer }
     }
 
     #[inline]
@@ -52,6 +53,11 @@ impl Driver {
     /// The default for each blocking call.
     pub(crate) fn timeout(&self) -> Duration {
         self.timeout
+    }
+
+    #[inline]
+    pub(crate) fn observer(&self) -> Option<&Observer> {
+        self.observer.as_ref()
     }
 
     /// Reads the state, and changes nothing.
@@ -228,12 +234,6 @@ impl Driver {
         }
         state.io().0.note_written(link, written);
         state
-    }
-}
-
-impl Probed for Driver {
-    fn activity(&self) -> Activity {
-        self.look(DriverState::activity)
     }
 }
 

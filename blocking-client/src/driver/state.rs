@@ -19,7 +19,7 @@ use super::role::ConnectionId;
 use super::tasks::Tasks;
 use super::waiters::{Awaited, FuturePlace, Place, Waiters};
 use crate::sync::{self, PollerWaker};
-use crate::transport::{Activity, Transport};
+use crate::transport::Transport;
 use crate::{Event, Result, State};
 
 pub(crate) struct DriverState {
@@ -35,7 +35,6 @@ pub(crate) struct DriverState {
     was_given_time: bool,
     /// One of the threads has panicked, so no wait may count on them.
     has_crashed: bool,
-    has_delayed_retries: bool,
     ends: LinkEnds,
     /// From the last `update_secret`, for the logins to come.
     secret: Option<Vec<u8>>,
@@ -95,9 +94,9 @@ impl DriverState {
         self.tasks.may_wait_for(self.id.role_of_this_thread())
     }
 
-    /// Has the testkit wait for handlers before it skips time.
-    pub(crate) fn note_delayed_retries(&mut self) {
-        self.has_delayed_retries = true;
+    /// What it has yet to finish with the broker, in words that follow "a client".
+    pub(crate) fn unfinished_work(&self) -> Option<&'static str> {
+        self.session.unfinished_work().or(self.io.is_transferring().then_some("is reading or writing"))
     }
 
     pub(crate) fn link_ends(&self) -> &LinkEnds {
@@ -156,7 +155,6 @@ impl DriverState {
             meter: Meter::default(),
             was_given_time: false,
             has_crashed: false,
-            has_delayed_retries: false,
             ends: LinkEnds::default(),
             secret: None,
         }
@@ -427,13 +425,6 @@ impl DriverState {
     pub(super) fn note_supervisor_ended(&mut self) {
         self.tasks.note_ended();
         self.waiters.wake_all(Awaited::State);
-    }
-
-    pub(super) fn activity(&self) -> Activity {
-        let transfer = self.io.is_transferring().then_some("is reading or writing");
-        let unfinished_work = self.session.unfinished_work().or(transfer);
-        let has_delayed_retries = self.has_delayed_retries && self.session.state() != State::Closed;
-        Activity { unfinished_work, has_delayed_retries }
     }
 
     #[cfg(feature = "metrics")]

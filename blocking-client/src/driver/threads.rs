@@ -10,8 +10,9 @@ use super::reader::Reader;
 use super::shared::Driver;
 use super::waiters::Awaited;
 use crate::deadline::{Deadline, deadline_in};
+use crate::observer::Observer;
 use crate::sync::{self, JoinHandle, Mutex, Poller, lock};
-use crate::transport::{Probe, Watcher};
+use crate::transport::Watcher;
 use crate::{Error, ErrorKind, Result};
 
 /// How long a close waits for the threads, the transport's `Drop` and the logger together.
@@ -29,13 +30,14 @@ impl Threads {
     pub(crate) fn start(
         options: Options,
         timeout: Duration,
+        observer: Option<Observer>,
         supervise: impl FnOnce(&Arc<Driver>, Watcher) + Send + 'static,
     ) -> Result<(Arc<Driver>, Threads)> {
         let no_resources = |cause| Error::caused_by(ErrorKind::Connect, "can't start the connection's threads", cause);
         let (poller, registry, waker) = Poller::new().map_err(no_resources)?;
         let reader = Reader::new(poller, waker.clone());
-        let driver = Arc::new(Driver::new(options, timeout, waker.clone()));
-        let watcher = Watcher::new(registry, waker).with_probe(Probe::new(Arc::downgrade(&driver)));
+        let driver = Arc::new(Driver::new(options, timeout, observer, waker.clone()));
+        let watcher = Watcher::new(registry, waker);
         let (for_io, for_supervisor) = (Arc::clone(&driver), Arc::clone(&driver));
         #[cfg(feature = "metrics")]
         let reporter = {

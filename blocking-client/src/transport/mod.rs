@@ -17,7 +17,6 @@
 #[cfg(any(feature = "native-tls", feature = "rustls"))]
 mod ciphertext;
 mod interrupted;
-mod probe;
 mod socket;
 #[cfg(any(feature = "native-tls", feature = "rustls"))]
 pub(crate) mod tls;
@@ -31,9 +30,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 pub(crate) use interrupted::repeat_if_interrupted;
-pub(crate) use probe::Probed;
-#[doc(hidden)]
-pub use probe::{Activity, Probe};
 pub use socket::Socket;
 pub use watcher::{Waker, Watcher};
 

@@ -4,7 +4,6 @@ use std::io;
 
 use mio::event::Source;
 
-use super::probe::Probe;
 use crate::sync::{PollerWaker, Registry};
 
 /// The connection's side of [`Transport::watch`](super::Transport::watch).
@@ -12,22 +11,11 @@ use crate::sync::{PollerWaker, Registry};
 pub struct Watcher {
     registry: Registry,
     waker: Waker,
-    probe: Option<Probe>,
 }
 
 impl Watcher {
     pub(crate) fn new(registry: Registry, waker: PollerWaker) -> Watcher {
-        Watcher { registry, waker: Waker(waker), probe: None }
-    }
-
-    pub(crate) fn with_probe(self, probe: Probe) -> Watcher {
-        Watcher { probe: Some(probe), ..self }
-    }
-
-    /// For `harebell-testkit`. It is no part of the stable API.
-    #[doc(hidden)]
-    pub fn probe(&self) -> Option<Probe> {
-        self.probe.clone()
+        Watcher { registry, waker: Waker(waker) }
     }
 
     /// A handle with which a transport that is no socket reports readiness.

@@ -8,10 +8,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use harebell::transport::{Target, Transport, Watcher};
-use harebell::{Config, Connection};
+use harebell::{Config, Connection, Observer};
 
 use crate::engine::{Engine, Options};
-use crate::idle::{self, Clients};
+use crate::idle;
 use crate::listener::Listener;
 use crate::pipe::Pipe;
 use crate::shared::Shared;
@@ -43,7 +43,7 @@ pub struct Broker(Arc<Threads>);
 
 struct Threads {
     shared: Arc<Shared>,
-    clients: Clients,
+    clients: Observer,
     timer: Option<JoinHandle<()>>,
     listener: Mutex<Option<Listener>>,
 }
@@ -64,15 +64,16 @@ impl Broker {
         let clock = shared.clone();
         let timer = thread::Builder::new().name("testkit-timer".into()).spawn(move || clock.keep_time());
         let timer = Some(timer.expect("the test broker needs a thread"));
-        Broker(Arc::new(Threads { shared, clients: Clients::default(), timer, listener: Mutex::new(None) }))
+        Broker(Arc::new(Threads { shared, clients: Observer::default(), timer, listener: Mutex::new(None) }))
     }
 
     /// A configuration that reaches this broker through memory, as `guest` with password `guest` on `/`.
     pub fn config(&self) -> Config {
         let broker = self.clone();
-        Config::new().connector(move |_: &Target| -> io::Result<Box<dyn Transport>> {
-            Ok(Box::new(InMemory { pipe: Pipe::open(&broker.0.shared)?, broker: broker.clone() }))
-        })
+        let config = Config::new().connector(move |_: &Target| -> io::Result<Box<dyn Transport>> {
+            Ok(Box::new(InMemory { pipe: Pipe::open(&broker.0.shared)?.observed(), _broker: broker.clone() }))
+        });
+        config.observer(self.0.clients.clone())
     }
 
     /// A connection to this broker through memory, with the default settings.
@@ -126,11 +127,10 @@ impl Broker {
     }
 
     /// Waits until the clients and their workers have nothing left to do: all that they sent has arrived and has been
-    /// answered, every delivery is settled, and none is recovering.
+    /// answered, every delivery is settled or dropped, and none is connecting or recovering.
     ///
-    /// A message that waits in a queue, as for a delayed retry, is no work. A handler counts as running until its
-    /// delivery is settled, so one with auto-ack or no-ack is not waited for. Of a client that came by
-    /// [`listen`](Broker::listen), only what has reached the broker is seen.
+    /// A message that waits in a queue, as for a delayed retry, is no work, and neither is one that a paused consumer
+    /// has prefetched. Of a client that came by [`listen`](Broker::listen), only what has reached the broker is seen.
     ///
     /// ```
     /// # use harebell::{Message, Queue};
@@ -164,7 +164,7 @@ impl Broker {
 
     /// Lets the handlers finish, if their failures are published as delayed retries.
     pub(crate) fn wait_for_delayed_retries(&self) {
-        if self.0.clients.have_delayed_retries() && !self.with(|engine| engine.is_stopped()) {
+        if self.0.clients.has_delayed_retries() && !self.with(|engine| engine.is_stopped()) {
             let _ = idle::wait(&self.0.shared, &self.0.clients, HANDLER_PATIENCE);
         }
     }
@@ -198,7 +198,7 @@ impl Drop for Threads {
 /// A pipe as the client's transport.
 struct InMemory {
     pipe: Pipe,
-    broker: Broker,
+    _broker: Broker,
 }
 
 impl Read for InMemory {
@@ -221,9 +221,6 @@ impl Transport for InMemory {
     fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
         let waker = watcher.waker();
         self.pipe.on_ready(move || waker.wake());
-        if let Some(client) = watcher.probe() {
-            self.broker.0.clients.add(client);
-        }
         Ok(())
     }
 }

@@ -16,12 +16,17 @@ impl Pipe {
     pub(crate) fn open(shared: &Arc<Shared>) -> io::Result<Pipe> {
         let link = shared.change(|state, now| {
             let link = state.engine.accept(now)?;
-            state.ports.insert(link, Port { wake: None, awaits_output: true, awaits_room: false });
+            state.ports.insert(link, Port { wake: None, awaits_output: true, awaits_room: false, is_observed: false });
             state.transfers += 1;
             Some(link)
         });
         let link = link.ok_or_else(|| io::Error::new(ErrorKind::ConnectionRefused, "the test broker is stopped"))?;
         Ok(Pipe { shared: shared.clone(), link })
+    }
+
+    pub(crate) fn observed(self) -> Pipe {
+        self.port(&mut self.shared.lock()).is_observed = true;
+        self
     }
 
     /// Sets what is called when a read or write that would have blocked is worth trying again.

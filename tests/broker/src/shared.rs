@@ -17,6 +17,8 @@ pub(crate) struct Port {
     pub(crate) wake: Option<Box<dyn Fn() + Send>>,
     pub(crate) awaits_output: bool,
     pub(crate) awaits_room: bool,
+    /// The client is in memory, and tells the broker's observer what it is doing.
+    pub(crate) is_observed: bool,
 }
 
 pub(crate) struct State {

@@ -15,8 +15,11 @@ use crate::{Error, ErrorKind, Event, Events, Result, sync};
 pub(super) const TIME_TO_CLOSE: Duration = Duration::from_millis(1250);
 
 pub(super) fn start(subscription: &Arc<TopicSubscription>) -> Result<()> {
-    let subscription = Arc::clone(subscription);
-    let spawned = sync::spawn("harebell-topic", move || run(subscription));
+    let (subscription, observed) = (Arc::clone(subscription), subscription.observe());
+    let spawned = sync::spawn("harebell-topic", move || {
+        run(subscription);
+        drop(observed);
+    });
     spawned
         .map(drop)
         .map_err(|cause| Error::caused_by(ErrorKind::InvalidInput, "can't start a subscription's thread", cause))

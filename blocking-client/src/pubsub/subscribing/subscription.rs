@@ -21,6 +21,7 @@ use super::worker_threads::WorkerThreads;
 use crate::deadline::Deadline;
 use crate::driver::{Awaited, DriverState};
 use crate::log_target::PUBSUB;
+use crate::observer::{Part, Registration};
 use crate::pubsub::layout;
 use crate::pubsub::preset::Preset;
 use crate::sync::{self, Condvar, Doorbell, Mutex, ThreadId, lock};
@@ -157,7 +158,7 @@ impl TopicSubscription {
             preset: Arc::clone(preset),
             connection: connection.clone(),
             channel,
-            consumer,
+            consumer: consumer.unobserved(),
             copier: Arc::clone(copier),
             copies: Arc::new(Copies::new(preset, &names, handler, &topology, &server)),
             threads: Arc::default(),
@@ -286,6 +287,25 @@ impl TopicSubscription {
             waiting: state.machine.waiting(),
             longest_running: oldest.map(|since| sync::now().saturating_duration_since(since)),
         }
+    }
+
+    /// Tells the connection's observer, if it has one, when there is work here.
+    pub(super) fn observe(self: &Arc<Self>) -> Option<Registration> {
+        let subscription = Arc::downgrade(self);
+        let check = move || {
+            let subscription = subscription.upgrade().filter(|subscription| subscription.is_busy())?;
+            Some(format!("has not finished with the messages of topic {:?}", subscription.origin.topic))
+        };
+        Some(self.consumer.driver().observer()?.register(Part::Receiver, check))
+    }
+
+    fn is_busy(&self) -> bool {
+        if !self.is_running() {
+            return lock(&self.result).is_none();
+        }
+        let state = lock(&self.state);
+        let buffered = self.consumer.driver().look(|driver| driver.session().buffered(self.consumer.key()));
+        state.machine.is_busy(buffered, state.idle_takers + state.unprepared_workers) || state.surplus_workers > 0
     }
 
     /// Ready when [`next`](Self::next) is likely to give something.

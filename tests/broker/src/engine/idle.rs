@@ -1,12 +1,14 @@
 //! Whether the broker is waiting for a client, or a client for the broker.
 
-use super::Engine;
 use super::link::Path;
+use super::{Engine, LinkId};
 
 impl Engine {
-    /// What is under way between the broker and its clients, if anything is.
-    pub(crate) fn unfinished_work(&self) -> Option<String> {
-        let mut channels = self.links.values().flat_map(|link| link.channels.values());
+    /// What is under way between the broker and its clients, if anything is. A client that is observed can say for
+    /// itself which of its deliveries are work.
+    pub(crate) fn unfinished_work(&self, is_observed: impl Fn(LinkId) -> bool) -> Option<String> {
+        let others = self.links.iter().filter(|(id, _)| !is_observed(**id));
+        let mut channels = others.flat_map(|(_, link)| link.channels.values());
         if let Some(delivery) = channels.find_map(|channel| channel.held().next()) {
             return Some(format!("a delivery from queue {:?} is not settled", delivery.queue_name));
         }

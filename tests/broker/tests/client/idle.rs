@@ -3,21 +3,28 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use harebell::crossbeam_channel::unbounded;
 use harebell::pubsub::middleware::DelayedRetry;
 use harebell::pubsub::{Envelope, HandlerError, Preset, Publisher, Received, Route, Router, Subscriber, Workers};
-use harebell::{Message, Queue, Result, State};
+use harebell::{Connection, Message, Queue, Recovery, Result, State, Subscription};
 use harebell_testkit::Broker;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// Asserts that the broker is not idle, and for this reason.
+/// Asserts that the broker is not idle, and that in the end it is for this reason.
 #[track_caller]
 fn assert_busy(broker: &Broker, reason: &str) {
-    let wait = AssertUnwindSafe(|| broker.wait_until_idle_timeout(Duration::ZERO));
-    let message = *catch_unwind(wait).expect_err("it was idle").downcast::<String>().unwrap();
-    assert!(message.contains(reason), "{message}");
+    let start = Instant::now();
+    loop {
+        let wait = AssertUnwindSafe(|| broker.wait_until_idle_timeout(Duration::from_millis(10)));
+        let message = *catch_unwind(wait).expect_err("it was idle").downcast::<String>().unwrap();
+        if message.contains(reason) {
+            return;
+        }
+        assert!(start.elapsed() < Duration::from_secs(30), "{message}");
+    }
 }
 
 /// Handles the topic `jobs`, with a retry after one hour and another after two.
@@ -73,6 +80,101 @@ fn workers_have_handled_everything_also_what_they_published() -> Result<()> {
 }
 
 #[test]
+fn the_hooks_of_a_handler_have_run() -> Result<()> {
+    let (broker, (release, released)) = (Broker::new(), unbounded::<()>());
+    let preset = Preset::work_queue().on_fate(move |_| released.recv().unwrap_or_default());
+    let _workers = Subscriber::open_with(broker.config(), preset.clone())?.handle("jobs", 2, |_| Ok(()))?;
+    Publisher::open_with(broker.config(), preset)?.publish("jobs", Envelope::new("job"))?;
+
+    // The ack leaves before the hook runs.
+    broker.wait_for_queue("jobs", |jobs| jobs.ready_count() + jobs.unacked_count() == 0);
+    assert_busy(&broker, "topic \"jobs\"");
+    drop(release);
+    broker.wait_until_idle();
+    Ok(())
+}
+
+#[test]
+fn what_a_paused_subscription_has_prefetched_is_no_work() -> Result<()> {
+    // With no prefetch, some of them stay in the consumer.
+    for preset in [Preset::work_queue(), Preset::work_queue().prefetch(0)] {
+        let (broker, handled) = (Broker::new(), Arc::new(AtomicUsize::new(0)));
+        let (subscriber, count) = (Subscriber::open_with(broker.config(), preset.clone())?, Arc::clone(&handled));
+        let workers = subscriber.handle("jobs", 1, move |_| {
+            count.fetch_add(1, SeqCst);
+            Ok(())
+        })?;
+        workers.pause();
+        Publisher::open_with(broker.config(), preset)?.publish_all("jobs", ["job"; 150].map(Envelope::new))?;
+
+        broker.wait_until_idle();
+        assert!(broker.with(|engine| engine.queue("jobs").unwrap().unacked_count()) > 0);
+        assert_eq!(handled.load(SeqCst), 0);
+
+        workers.resume();
+        broker.wait_until_idle();
+        assert_eq!(handled.load(SeqCst), 150);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_delivery_is_work_until_it_is_let_go_unless_its_consumer_is_paused() -> Result<()> {
+    let manual = || Subscription::new("jobs").exclusive(true);
+    for subscription in [manual(), manual().auto_ack(), manual().no_ack()] {
+        let broker = Broker::new();
+        let channel = broker.connect()?.channel()?;
+        channel.declare_queue(Queue::durable("jobs"))?;
+        let consumer = channel.consume(subscription)?;
+        channel.publish(Message::new("job").to("jobs"))?.wait()?;
+        consumer.ready().recv().unwrap();
+        assert_busy(&broker, "has not taken");
+
+        consumer.pause()?;
+        broker.wait_until_idle();
+        consumer.resume()?;
+
+        let delivery = consumer.recv()?;
+        assert_busy(&broker, "neither settled nor dropped");
+        delivery.ack()?;
+        broker.wait_until_idle();
+    }
+    Ok(())
+}
+
+#[test]
+fn a_delivery_to_a_client_on_loopback_is_work_until_it_is_settled() -> Result<()> {
+    let broker = Broker::new();
+    let channel = Connection::open(&broker.uri().unwrap())?.channel()?;
+    channel.declare_queue(Queue::durable("jobs"))?;
+    channel.publish(Message::new("job").to("jobs"))?.wait()?;
+
+    let held = channel.get("jobs")?.unwrap();
+    assert_busy(&broker, "a delivery from queue \"jobs\" is not settled");
+    held.ack()?;
+    broker.wait_until_idle();
+    Ok(())
+}
+
+#[test]
+fn a_client_that_connects_in_the_background_has_connected() -> Result<()> {
+    let broker = Broker::new();
+    let open = || Connection::open_with(broker.config().recovery(Recovery::new().connect_in_background(true)));
+    let early = open()?;
+    broker.wait_until_idle();
+    assert_eq!(early.state(), State::Open);
+    early.close()?;
+
+    broker.stop();
+    let late = open()?;
+    assert_busy(&broker, "is connecting");
+    broker.start();
+    broker.wait_until_idle();
+    assert_eq!(late.state(), State::Open);
+    Ok(())
+}
+
+#[test]
 fn a_client_has_recovered() -> Result<()> {
     let broker = Broker::new();
     let connection = broker.connect()?;
@@ -103,7 +205,7 @@ fn a_wait_that_times_out_says_what_is_not_finished() -> Result<()> {
     confirmation.wait()?;
 
     let held = channel.get("jobs")?.unwrap();
-    assert_busy(&broker, "a delivery from queue \"jobs\" is not settled");
+    assert_busy(&broker, "a delivery");
     held.ack()?;
     broker.wait_until_idle();
 

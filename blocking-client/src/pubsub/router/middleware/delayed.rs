@@ -50,7 +50,6 @@ impl DelayedRetry {
     /// One retry after each of the delays, which are rounded up to milliseconds. The publisher must reach the virtual
     /// host of the handler's queue; its preset's names and format play no part.
     pub fn new(publisher: &Publisher, delays: impl IntoIterator<Item = Duration>) -> DelayedRetry {
-        publisher.connection().driver().run(|state| state.note_delayed_retries());
         DelayedRetry { queues: Arc::new(RetryQueues::new(publisher)), delays: delays.into_iter().collect() }
     }
 }

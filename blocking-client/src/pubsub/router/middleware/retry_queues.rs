@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::contain::log_contained;
 use crate::log_target::PUBSUB;
+use crate::observer::{Observer, Token};
 use crate::pubsub::publishing::Publisher;
 use crate::pubsub::publishing::send_error::SendError;
 use crate::pubsub::stop_signal::StopSignal;
@@ -23,6 +24,8 @@ pub(super) struct RetryQueues {
     pub(super) publisher: Publisher,
     /// By the queue's name.
     uses: Mutex<HashMap<String, Use>>,
+    /// Has the testkit wait for handlers before it skips time.
+    _observed: Option<Token>,
 }
 
 #[derive(Debug, Default)]
@@ -41,7 +44,8 @@ fn retry_queue(queue: &str, delay: Duration) -> Queue {
 
 impl RetryQueues {
     pub(super) fn new(publisher: &Publisher) -> RetryQueues {
-        RetryQueues { publisher: publisher.clone(), uses: Mutex::default() }
+        let observed = publisher.connection().driver().observer().map(Observer::delayed_retry_token);
+        RetryQueues { publisher: publisher.clone(), uses: Mutex::default(), _observed: observed }
     }
 
     /// Has the broker confirm a copy of `original` that comes back to its queue after `delay`.

@@ -137,6 +137,11 @@ impl Messages {
         !self.running.is_empty() || !self.copying.is_empty()
     }
 
+    /// Whether any moves on without a taker that is free.
+    pub(super) fn has_any_under_way(&self) -> bool {
+        self.any_busy() || !self.pausing.is_empty() || !self.settlements.is_empty()
+    }
+
     pub(super) fn memory(&self) -> &Memory {
         &self.memory
     }

@@ -288,6 +288,14 @@ impl Machine {
         self.may_begin() && (self.next_place().is_some() || self.messages.has_keys_to_read())
     }
 
+    /// Whether anything is under way, or will be without a resume. `buffered` deliveries are still in the session.
+    pub(crate) fn is_busy(&self, buffered: usize, idle_workers: usize) -> bool {
+        // A worker runs the hooks after its attempt has ended.
+        (!self.rules.is_inbox() && idle_workers < self.workers())
+            || self.messages.has_any_under_way()
+            || (!self.is_paused && buffered + self.waiting() > 0)
+    }
+
     /// Why the consumer has ended, if it has.
     pub(crate) fn end(&self) -> Option<&Error> {
         self.end.as_ref()
