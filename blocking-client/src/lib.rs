@@ -61,6 +61,8 @@ mod log_target;
 mod observer;
 mod owners;
 pub mod pubsub;
+#[cfg(feature = "metrics")]
+mod recorded;
 mod recovery;
 pub mod routing;
 mod supervisor;

@@ -1,10 +1,12 @@
 //! A connection's metrics. The recorder is the application's code, so it runs on a thread of its own.
 //!
 //! Under the connection's lock a [`Meter`] only notes times. The thread takes those and the session's totals, and adds
-//! what has changed to series that all connections share. It sleeps while nothing changes.
+//! what has changed to series that all connections share. It sleeps while nothing changes. Once it finds that
+//! nobody records the times, they are no longer taken.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -12,6 +14,7 @@ use harebell_core::session::{ChannelKey, Counters, Session, Signal};
 use metrics::{Counter, Gauge, Histogram, Unit};
 
 use crate::contain::contain;
+use crate::recorded::is_recorded;
 use crate::sync::{self, Doorbell, JoinHandle, Mutex, lock};
 use crate::{Outcome, State};
 
@@ -22,7 +25,10 @@ const BACKLOG: usize = 1 << 16;
 
 #[derive(Default)]
 pub(crate) struct Meter {
-    unconfirmed: BTreeMap<(ChannelKey, u64), Instant>,
+    unconfirmed: u64,
+    /// When each of those was published, unless it is untimed.
+    published: BTreeMap<(ChannelKey, u64), Instant>,
+    is_untimed: bool,
     latencies: Vec<Duration>,
     has_rung: bool,
     /// For news, and for the end. Both are dropped when the connection has ended.
@@ -35,7 +41,7 @@ pub(super) struct Snapshot {
     totals: Counters,
     /// It is `None` before the first report and in the last.
     state: Option<State>,
-    unconfirmed: usize,
+    unconfirmed: u64,
     latencies: Vec<Duration>,
 }
 
@@ -44,20 +50,21 @@ impl Meter {
     #[inline]
     pub(crate) fn note_publish(&mut self, channel: ChannelKey, sequence: Option<u64>) {
         if let Some(sequence) = sequence {
-            self.unconfirmed.insert((channel, sequence), sync::now());
+            self.unconfirmed += 1;
+            if !self.is_untimed {
+                self.published.insert((channel, sequence), sync::now());
+            }
         }
         self.ring();
     }
 
+    #[inline]
     pub(super) fn note_signal(&mut self, signal: &Signal) {
         match signal {
             Signal::Confirmed(channel, sequences, outcome) => {
-                let now = sync::now();
-                for sequence in sequences.clone() {
-                    let since = self.unconfirmed.remove(&(*channel, sequence));
-                    if !matches!(outcome, Outcome::Unknown(_)) && self.latencies.len() < BACKLOG {
-                        self.latencies.extend(since.map(|since| now.saturating_duration_since(since)));
-                    }
+                self.unconfirmed = self.unconfirmed.saturating_sub(sequences.end() - sequences.start() + 1);
+                if !self.is_untimed {
+                    self.note_latencies(*channel, sequences.clone(), outcome);
                 }
                 self.ring();
             }
@@ -66,16 +73,30 @@ impl Meter {
         }
     }
 
+    fn note_latencies(&mut self, channel: ChannelKey, sequences: RangeInclusive<u64>, outcome: &Outcome) {
+        let now = sync::now();
+        for sequence in sequences {
+            let since = self.published.remove(&(channel, sequence));
+            if !matches!(outcome, Outcome::Unknown(_)) && self.latencies.len() < BACKLOG {
+                self.latencies.extend(since.map(|since| now.saturating_duration_since(since)));
+            }
+        }
+    }
+
     pub(super) fn end(&mut self) {
         self.doorbells = None;
     }
 
-    pub(super) fn snapshot(&mut self, session: &Session) -> Snapshot {
+    pub(super) fn snapshot(&mut self, session: &Session, wants_times: bool) -> Snapshot {
+        if !wants_times {
+            self.is_untimed = true;
+            self.published.clear();
+        }
         self.has_rung = false;
         Snapshot {
             totals: session.counters(),
             state: self.doorbells.as_ref().map(|_| session.state()),
-            unconfirmed: self.unconfirmed.len(),
+            unconfirmed: self.unconfirmed,
             latencies: std::mem::take(&mut self.latencies),
         }
     }
@@ -104,7 +125,8 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub(super) fn start(self, snapshot: impl Fn() -> Snapshot + Send + 'static) -> io::Result<ReporterThread> {
+    /// `snapshot` is told whether the times of publishes are still wanted.
+    pub(super) fn start(self, snapshot: impl Fn(bool) -> Snapshot + Send + 'static) -> io::Result<ReporterThread> {
         let (running, finished) = Doorbell::new();
         let handle = sync::spawn("harebell-meter", move || {
             contain(|| self.run(snapshot));
@@ -113,15 +135,17 @@ impl Reporter {
         Ok(ReporterThread { handle: Mutex::new(Some(handle)), finished })
     }
 
-    fn run(self, snapshot: impl Fn() -> Snapshot) {
+    fn run(self, snapshot: impl Fn(bool) -> Snapshot) {
+        let mut wants_times = true;
         let (mut series, mut reported) = (None, Snapshot::default());
         loop {
             series = series.or_else(|| contain(Series::register));
-            let mut next = snapshot();
+            let mut next = snapshot(wants_times);
             let is_last = next.state.is_none();
             if let Some(series) = &series {
                 for latency in std::mem::take(&mut next.latencies) {
-                    contain(|| series.latency.record(latency));
+                    let record = || is_recorded(latency.as_secs_f64(), |sample| series.latency.record(sample));
+                    wants_times &= contain(record) != Some(false);
                 }
                 series.add_change(&reported, &next);
                 reported = next;
@@ -205,5 +229,29 @@ impl Series {
                 contain(|| gauge.increment(change));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Connection, Message, Result};
+
+    #[test]
+    fn without_a_recorder_publishes_are_soon_untimed() -> Result<()> {
+        let broker = harebell_testkit::Broker::new();
+        let connection = Connection::open(&broker.uri().unwrap())?;
+        let (channel, start) = (connection.channel()?, Instant::now());
+        let message = Message::new("tea").to("nowhere").mandatory(false);
+        while !connection.driver().run(|state| state.meter().is_untimed) {
+            assert!(start.elapsed() < Duration::from_secs(30), "they are still timed");
+            channel.publish(&message)?.wait()?;
+        }
+
+        broker.silence_all();
+        let confirmation = channel.publish(&message)?;
+        assert_eq!(connection.driver().run(|state| (state.meter().unconfirmed, state.meter().published.len())), (1, 0));
+        broker.unsilence_all();
+        confirmation.wait()
     }
 }

@@ -428,8 +428,8 @@ impl DriverState {
     }
 
     #[cfg(feature = "metrics")]
-    pub(super) fn snapshot(&mut self) -> Snapshot {
-        self.meter.snapshot(&self.session)
+    pub(super) fn snapshot(&mut self, wants_times: bool) -> Snapshot {
+        self.meter.snapshot(&self.session, wants_times)
     }
 
     pub(super) fn tasks(&self) -> &Tasks {

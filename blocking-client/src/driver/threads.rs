@@ -43,7 +43,7 @@ impl Threads {
         let reporter = {
             let reporter = driver.lock().meter().reporter();
             let driver = Arc::clone(&driver);
-            reporter.start(move || driver.lock().snapshot()).map_err(no_resources)?
+            reporter.start(move |wants_times| driver.lock().snapshot(wants_times)).map_err(no_resources)?
         };
         let io = sync::spawn("harebell-io", move || io_thread::run(&for_io, reader));
         #[cfg(feature = "metrics")]

@@ -7,6 +7,7 @@ use metrics::{Counter, Gauge, Histogram, Unit};
 
 use crate::contain::contain;
 use crate::pubsub::fate::Fate;
+use crate::recorded::is_recorded;
 use crate::sync::{Mutex, lock};
 
 /// How many pairs of a topic and a handler get series of their own. A program may make up topics without end.
@@ -19,8 +20,8 @@ const FATES: [Fate; 7] =
 pub(super) struct Meter {
     /// There are none if the recorder panicked when asked for them.
     series: Option<Series>,
-    /// This subscription's share of the gauge, until it has ended.
-    in_flight: Mutex<Option<usize>>,
+    /// This subscription's share of the gauge, until it has ended. There is none if nobody records that gauge.
+    in_flight: Option<Mutex<Option<usize>>>,
 }
 
 struct Series {
@@ -31,12 +32,17 @@ struct Series {
 
 impl Meter {
     pub(super) fn new(topic: &str, handler: &str) -> Meter {
-        Meter { series: contain(|| Series::register(topic, handler)), in_flight: Mutex::new(Some(0)) }
+        let series = contain(|| Series::register(topic, handler));
+        let has_gauge =
+            |series: &&Series| contain(|| is_recorded(0.0, |none| series.in_flight.increment(none))) != Some(false);
+        let in_flight = series.as_ref().filter(has_gauge).map(|_| Mutex::new(Some(0)));
+        Meter { series, in_flight }
     }
 
     /// Gives what to pass to [`add_in_flight`](Self::add_in_flight). It may be called under a lock.
     pub(super) fn note_in_flight(&self, messages: usize) -> f64 {
-        lock(&self.in_flight).as_mut().map_or(0.0, |share| messages as f64 - std::mem::replace(share, messages) as f64)
+        let Some(in_flight) = &self.in_flight else { return 0.0 };
+        lock(in_flight).as_mut().map_or(0.0, |share| messages as f64 - std::mem::replace(share, messages) as f64)
     }
 
     pub(super) fn add_in_flight(&self, change: f64) {
@@ -55,7 +61,7 @@ impl Meter {
 
     /// What is still in a handler has gone back to its queue.
     pub(super) fn end(&self) {
-        let share = lock(&self.in_flight).take();
+        let share = self.in_flight.as_ref().and_then(|in_flight| lock(in_flight).take());
         self.add_in_flight(-(share.unwrap_or(0) as f64));
     }
 }
