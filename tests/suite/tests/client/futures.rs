@@ -3,6 +3,7 @@
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, unbounded};
 use harebell::{Connection, ErrorKind, Message, Outcome, Queue, Result, Subscription};
@@ -20,6 +21,7 @@ on_every_broker!(
     receives_that_are_cancelled_all_the_time_lose_no_delivery,
     deadlines_need_no_timer_of_the_runtime,
     tasks_go_on_through_recovery,
+    tasks_that_are_aborted_on_many_threads_lose_and_repeat_nothing,
     a_close_ends_every_future,
     a_delivery_passes_over_futures_that_are_dropped_or_never_polled_again,
     only_the_waker_of_the_latest_poll_is_kept,
@@ -221,6 +223,50 @@ fn tasks_go_on_through_recovery(broker: &Subject) -> Result<()> {
         assert_eq!(receiving.await.unwrap()?, "after the cut");
         Ok(())
     })
+}
+
+fn tasks_that_are_aborted_on_many_threads_lose_and_repeat_nothing(broker: &Subject) -> Result<()> {
+    const MESSAGES: usize = 1000;
+    let channel = Connection::open_with(broker.config().unconfirmed_buffer(8 * 64))?.channel()?;
+    let queue = channel.declare_queue(Queue::server_named())?;
+    let consumer = channel.consume(Subscription::new(&queue).prefetch(4))?;
+    let (report, received) = unbounded();
+    let runtime = Builder::new_multi_thread().worker_threads(4).enable_time().build().unwrap();
+
+    // Each receiver is aborted again and again, wherever it then is.
+    for _ in 0..8 {
+        let (consumer, report) = (consumer.clone(), report.clone());
+        runtime.spawn(async move {
+            loop {
+                let (consumer, report) = (consumer.clone(), report.clone());
+                let task =
+                    tokio::spawn(
+                        async move { while report.send(consumer.recv_async().await.and_then(ack)).is_ok() {} },
+                    );
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(0..3))).await;
+                task.abort();
+            }
+        });
+    }
+    let publishers = numbers(0..MESSAGES).into_iter().map(|body| {
+        let (channel, message) = (channel.clone(), Message::new(body).to(&queue).into_owned());
+        runtime.spawn(async move {
+            // The waits get longer, so that one is long enough in the end.
+            for patience in (0..).map(|doublings| Duration::from_millis(1 << doublings)) {
+                if let Ok(confirmation) = tokio::time::timeout(patience, channel.publish_async(&message)).await {
+                    return confirmation?.await;
+                }
+            }
+            unreachable!("the range has no end")
+        })
+    });
+    publishers.collect::<Vec<_>>().into_iter().try_for_each(|task| runtime.block_on(task).unwrap())?;
+
+    let bodies = (0..MESSAGES).map(|_| received.recv_timeout(PATIENCE).expect("a delivery was lost"));
+    assert_eq!(sorted_numbers(bodies.collect::<Result<_>>()?), Vec::from_iter(0..MESSAGES));
+    assert_eq!(channel.inspect_queue(&queue)?.message_count(), 0);
+    assert!(received.is_empty());
+    Ok(())
 }
 
 fn a_close_ends_every_future(broker: &Subject) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The typed options that only newer brokers have. Each takes effect, or the call fails.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use harebell::{Channel, ErrorKind, LeaderLocator, Message, Queue, Result, RetryOn, StreamOffset, Subscription};
 use harebell_suite::{RabbitMq, Subject, Version, on_every_broker};
@@ -114,6 +114,59 @@ fn a_consumers_own_timeout_comes_before_its_queues() -> Result<()> {
     assert_eq!(channel.inspect_queue(&queue)?.message_count(), 1);
     broker.advance_clock(HOUR / 6);
     assert_eq!(channel.inspect_queue(&queue)?.message_count(), 2);
+    Ok(())
+}
+
+/// The shared node. A release before 4.3 refuses the options, which another test checks.
+fn real_4_3() -> Option<Subject> {
+    Some(Subject::RabbitMq(RabbitMq::shared())).filter(Subject::is_from_4_3)
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run it with tests/rabbitmq/run"]
+fn rabbitmq_holds_back_the_returns_that_a_delayed_retry_names() -> Result<()> {
+    let Some(broker) = real_4_3() else { return Ok(()) };
+    let channel = broker.connect().channel()?;
+    for (on, at_once) in [(RetryOn::Failed, &["1"][..]), (RetryOn::Returned, &["0"]), (RetryOn::All, &[])] {
+        let queue = channel.declare_queue(Queue::quorum(broker.name("retried")).delayed_retry(on, HOUR, 2 * HOUR))?;
+        fill(&channel, &queue, 2)?;
+        let (rejected, nacked) = (channel.get(&queue)?.unwrap(), channel.get(&queue)?.unwrap());
+        rejected.reject()?;
+        nacked.nack()?;
+
+        await_ready(&channel, &queue, at_once.len() as u32);
+        assert_eq!(drain(&channel, &queue)?, at_once, "{on:?}");
+        channel.delete_queue(&queue)?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run it with tests/rabbitmq/run"]
+fn rabbitmq_gives_a_message_again_after_a_delayed_retry_or_either_consumer_timeout() -> Result<()> {
+    const SHORT: Duration = Duration::from_millis(300);
+    let Some(broker) = real_4_3() else { return Ok(()) };
+    let (channel, name) = (broker.connect().channel()?, broker.name("again"));
+    let (queue, subscription) = (Queue::quorum(&name), Subscription::new(&name).resubscribe(true));
+    for (queue, subscription, rejects) in [
+        (queue.clone().delayed_retry(RetryOn::Failed, SHORT, SHORT), subscription.clone(), true),
+        (queue.clone().consumer_timeout(SHORT), subscription.clone(), false),
+        (queue.consumer_timeout(HOUR), subscription.consumer_timeout(SHORT), false),
+    ] {
+        let queue = channel.declare_queue(queue)?;
+        fill(&channel, &queue, 1)?;
+        let (start, consumer) = (Instant::now(), channel.consume(subscription)?);
+        let first = next(&consumer);
+        if rejects {
+            first.reject()?;
+        }
+
+        assert!(next(&consumer).redelivered());
+        // The broker counts whole milliseconds.
+        assert!(start.elapsed() >= SHORT - Duration::from_millis(2), "it came after {:?}", start.elapsed());
+        consumer.cancel()?;
+        channel.delete_queue(&queue)?;
+    }
     Ok(())
 }
 

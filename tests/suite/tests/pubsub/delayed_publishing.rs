@@ -285,8 +285,16 @@ fn a_user_who_may_not_configure_uses_what_was_declared(broker: &Subject) -> Resu
             assert_eq!(topic.take(queue).text()?, "allowed");
         }
 
-        fails(publisher.publish(&topic, after(4 * STEP, "")), ErrorKind::Broker, ".delay.400ms\" does not exist");
-        fails(publisher.publish(&other, after(STEP, "")), ErrorKind::Broker, "does not exist");
+        let (too_long, elsewhere) =
+            (publisher.publish(&topic, after(4 * STEP, "")), publisher.publish(&other, after(STEP, "")));
+        if broker.is_from_4_3() {
+            // There this user can't look the queues up.
+            fails(too_long, ErrorKind::Returned, "call `declare_delays`");
+            fails(elsewhere, ErrorKind::Returned, "call `declare_delays`");
+        } else {
+            fails(too_long, ErrorKind::Broker, ".delay.400ms\" does not exist");
+            fails(elsewhere, ErrorKind::Broker, "does not exist");
+        }
     }
     Ok(())
 }
