@@ -42,7 +42,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     thread::spawn(move || crossbeam_channel::tick(Duration::from_secs(5)).iter().for_each(|_| upkeep.run_upkeep()));
 
     let config = Config::from_uri(&setting("AMQP_URL", "amqp://localhost"))?;
-    let preset = Preset::work_queue().queue(Queue::single_active_consumer).shutdown_timeout(Duration::from_secs(25));
+    let grace = Duration::from_secs(setting("GRACE_SECONDS", "25").parse()?);
+    let preset = Preset::work_queue().queue(Queue::single_active_consumer).shutdown_timeout(grace);
     let subscriber = Subscriber::open_with(config.recovery(Recovery::new().connect_in_background(true)), preset)?;
     let running = Arc::new(OnceLock::new());
     let (closing, probed) = (subscriber.clone(), running.clone());

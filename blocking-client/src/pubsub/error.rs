@@ -79,6 +79,11 @@ impl HandlerError {
         HandlerError::from("the subscription is shutting down").with_fault(Fault::Stopping)
     }
 
+    /// The attempt does not count, and no message begins for the time of the `rest`.
+    pub(crate) fn postponed(why: impl Into<HandlerError>, rest: Duration) -> HandlerError {
+        why.into().with_fault(Fault::Postponed { rest, steps_aside: false })
+    }
+
     /// This failure, after middleware could not move the message. Whatever it was, the message must now be kept.
     /// `is_final` says that the copy can never be sent.
     pub(crate) fn not_moved(&self, whither: &str, cause: &Error, is_final: bool) -> HandlerError {

@@ -246,7 +246,8 @@ impl Preset {
     }
 
     /// Fixes how many messages one subscription holds: waiting, in a handler, or pausing after a failure. 0 sets no
-    /// limit. With 1, no message overtakes one that has failed or that a shutdown gave back.
+    /// limit. With 1, no message overtakes one that has failed or that a shutdown gave back. A handler that is
+    /// [ordered by key](crate::pubsub::Handler::ordered_by) refuses 0.
     ///
     /// By default a subscription chooses for itself: one for each worker, one for each pausing message up to 100, and
     /// about 100 ms of work. That needs a consumer that can be replaced. So it is 100 on a stream, on an auto-delete

@@ -2,10 +2,9 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::middleware::Middleware;
+use super::middleware::{Middleware, layer};
 use super::pipeline::{Pipeline, Settings};
 use super::state::{NewRunner, runner};
 use crate::Result;
@@ -64,8 +63,9 @@ impl<R: 'static> Handler<R> {
     /// Runs the messages of one key one at a time and in the queue's order, while those of other keys go on. A message
     /// that fails holds up its key until it succeeds or is given up. A batch has one message of each key at most.
     ///
-    /// The queue must have one consumer at a time, as with `Preset::queue(Queue::single_active_consumer)`, or the start
-    /// fails. A message whose key can't be read is a [permanent](HandlerError::permanent) failure.
+    /// The start fails with a prefetch of 0, or unless the queue has one consumer at a time, as with
+    /// `Preset::queue(Queue::single_active_consumer)`. A message whose key can't be read is a
+    /// [permanent](HandlerError::permanent) failure.
     pub fn ordered_by<K: Hash>(
         mut self,
         key: impl Fn(&Received) -> Result<K, HandlerError> + Send + Sync + 'static,
@@ -83,7 +83,7 @@ impl<R: 'static> Handler<R> {
 
     /// Adds middleware round it. The first added is the outermost.
     pub fn middleware(mut self, middleware: impl Middleware) -> Handler<R> {
-        self.settings.middleware.push(Arc::new(middleware));
+        self.settings.middleware.push(layer(middleware));
         self
     }
 

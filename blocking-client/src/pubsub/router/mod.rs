@@ -9,10 +9,9 @@ mod state;
 
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::Arc;
 
 pub use self::handler::Handler;
-use self::middleware::Middleware;
+use self::middleware::{Layer, Middleware, layer};
 pub use self::route::Route;
 use crate::pubsub::preset::Preset;
 use crate::pubsub::publishing::Publisher;
@@ -38,7 +37,7 @@ use crate::{Config, Error, ErrorKind, Result};
 pub struct Router {
     subscriber: Subscriber,
     publisher: Publisher,
-    middleware: Vec<Arc<dyn Middleware>>,
+    middleware: Vec<Layer>,
     routes: Vec<Route>,
 }
 
@@ -64,7 +63,7 @@ impl Router {
 
     /// Adds middleware round every handler. The first added is the outermost, and a route's own lies within.
     pub fn middleware(mut self, middleware: impl Middleware) -> Router {
-        self.middleware.push(Arc::new(middleware));
+        self.middleware.push(layer(middleware));
         self
     }
 

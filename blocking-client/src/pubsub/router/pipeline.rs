@@ -1,16 +1,18 @@
 //! Joins a handler, its middleware and its outputs into a job for workers.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::slice;
 use std::sync::Arc;
 
-use super::middleware::{Handled, Middleware, Next};
+use super::middleware::{Handled, Layer, Next, PendingResult, built_ins, find_misfit};
 use super::outputs::Outputs;
 use super::state::{NewRunner, Runner};
 use crate::pubsub::error::HandlerError;
 use crate::pubsub::format::Envelope;
 use crate::pubsub::stop_signal::StopSignal;
-use crate::pubsub::subscribing::{Batch, Batching, Job, KeyOf, Received, Subscriber, Success, Work, Worker};
+use crate::pubsub::subscribing::{
+    Batch, BatchResult, Batching, Job, KeyOf, Origin, Received, Subscriber, Success, Work, Worker,
+};
 use crate::{Error, ErrorKind, Result};
 
 /// How a handler is to be run.
@@ -20,21 +22,12 @@ pub(super) struct Settings {
     pub(super) key_of: Option<Box<KeyOf>>,
     pub(super) batching: Option<Batching>,
     /// The outermost first.
-    pub(super) middleware: Vec<Arc<dyn Middleware>>,
+    pub(super) middleware: Vec<Layer>,
 }
 
 impl Settings {
     pub(super) fn new() -> Settings {
         Settings { workers: 1, has_state: false, key_of: None, batching: None, middleware: Vec::new() }
-    }
-
-    fn check(&self, place: usize) -> Result<(), String> {
-        let middleware = &self.middleware[place];
-        if self.batching.is_some() && !middleware.works_on_batches() {
-            return Err("does not work on batches, where it would see each message only after the handler".into());
-        }
-        let is_round_mover = self.middleware[place + 1..].iter().any(|inner| inner.moves_failures());
-        middleware.check_settings(self.key_of.is_some(), is_round_mover)
     }
 }
 
@@ -52,13 +45,13 @@ impl<R: 'static> Pipeline<R> {
         topic: String,
         name: String,
     ) -> Result<Job> {
-        for (place, middleware) in settings.middleware.iter().enumerate() {
-            settings.check(place).map_err(|why| {
-                let message = format!("the middleware {} of topic {topic:?} {why}", middleware.type_name());
-                Error::new(ErrorKind::InvalidInput, message)
-            })?;
-        }
         let Settings { workers, has_state, key_of, batching, middleware } = settings;
+        if let Some((misfit, why)) = find_misfit(&middleware, key_of.is_some(), batching.is_some()) {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("the middleware {misfit} of topic {topic:?} {why}"),
+            ));
+        }
         let output_connection = self.outputs.as_ref().map(|outputs| outputs.publisher.connection().clone());
         let pipeline = Arc::new(self);
         let new_worker = Box::new(move || -> Box<dyn Worker> {
@@ -77,7 +70,7 @@ struct PipelineWorker<R> {
     runner: RefCell<Box<dyn Runner<R>>>,
     has_state: bool,
     pipeline: Arc<Pipeline<R>>,
-    middleware: Vec<Arc<dyn Middleware>>,
+    middleware: Vec<Layer>,
 }
 
 impl<R> PipelineWorker<R> {
@@ -91,18 +84,16 @@ impl<R> PipelineWorker<R> {
             return Ok(());
         };
         for envelope in &mut envelopes {
-            self.middleware.iter().rev().try_for_each(|middleware| middleware.on_output(message, envelope))?;
+            self.middleware.iter().rev().try_for_each(|layer| layer.middleware.on_output(message, envelope))?;
         }
         outputs.publish(&envelopes, stop)
     }
 
-    fn run_middleware(
-        &self,
-        message: &Received,
-        innermost: &dyn Fn(&Received) -> Result<(), HandlerError>,
-        stop: &StopSignal,
-    ) -> Result<Success, HandlerError> {
-        Ok(match Next::within(&self.middleware, innermost, stop).run(message)? {
+    fn run_middleware(&self, message: &Received, batch: Option<&PendingResult>) -> Result<Success, HandlerError> {
+        let origin = &message.origin;
+        // Publishing is the innermost step, so no middleware takes a message for done whose outputs were lost.
+        let innermost = |message: &Received| self.run_one(message, &origin.stop);
+        Ok(match Next::within(&self.middleware, &innermost, origin, batch).run(message)? {
             Handled::Done => Success::Handled,
             Handled::Moved => Success::Moved,
         })
@@ -121,21 +112,22 @@ impl<R> Worker for PipelineWorker<R> {
     fn handle(&self, message: &Received, stop: &StopSignal) -> Result<Success, HandlerError> {
         // Otherwise the whole input would be handled in vain, and dead-lettered.
         self.pipeline.outputs.iter().try_for_each(|outputs| outputs.stop_if_closed(stop))?;
-        // Publishing is the innermost step, so no middleware takes a message for done whose outputs were lost.
-        self.run_middleware(message, &|message| self.run_one(message, stop), stop)
+        self.run_middleware(message, None)
+    }
+
+    fn admits_batches(&self) -> bool {
+        built_ins(&self.middleware).all(|middleware| middleware.admits_batches())
+    }
+
+    fn before_batch(&self, size: usize, origin: &Origin) -> Result<(), HandlerError> {
+        built_ins(&self.middleware).try_for_each(|middleware| middleware.before_batch(size, origin))
     }
 
     fn run_batch(&self, batch: &Batch) -> Result<(), HandlerError> {
         self.runner.borrow_mut().run(batch).map(drop)
     }
 
-    fn end_batched(
-        &self,
-        message: &Received,
-        result: Result<(), HandlerError>,
-        stop: &StopSignal,
-    ) -> Result<Success, HandlerError> {
-        let result = Cell::new(Some(result));
-        self.run_middleware(message, &|message| result.take().unwrap_or_else(|| self.run_one(message, stop)), stop)
+    fn after_batch(&self, message: &Received, result: BatchResult) -> Result<Success, HandlerError> {
+        self.run_middleware(message, Some(&PendingResult::new(result)))
     }
 }

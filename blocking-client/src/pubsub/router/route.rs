@@ -1,10 +1,9 @@
 //! One handler of a router, and how it becomes a job for workers.
 
 use std::fmt;
-use std::sync::Arc;
 
 use super::handler::Handler;
-use super::middleware::Middleware;
+use super::middleware::{Layer, Middleware, layer};
 use super::outputs::Outputs;
 use super::pipeline::{Pipeline, Settings};
 use super::state::NewRunner;
@@ -99,7 +98,7 @@ impl Route {
 
     /// Adds middleware round this handler alone. The first added is the outermost.
     pub fn middleware(mut self, middleware: impl Middleware) -> Route {
-        self.settings.middleware.push(Arc::new(middleware));
+        self.settings.middleware.push(layer(middleware));
         self
     }
 
@@ -114,12 +113,7 @@ impl Route {
     }
 
     /// `subscriber`, `publisher` and `outer` are the router's.
-    pub(super) fn into_job(
-        self,
-        subscriber: &Subscriber,
-        publisher: &Publisher,
-        outer: &[Arc<dyn Middleware>],
-    ) -> Result<Job> {
+    pub(super) fn into_job(self, subscriber: &Subscriber, publisher: &Publisher, outer: &[Layer]) -> Result<Job> {
         let Route { name, topic, code, mut settings, .. } = self;
         settings.middleware = [outer, &settings.middleware].concat();
         let subscriber = self.subscriber.unwrap_or_else(|| subscriber.clone());

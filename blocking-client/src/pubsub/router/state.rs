@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::contain::contain;
-use crate::pubsub::error::{Fault, HandlerError};
+use crate::pubsub::error::HandlerError;
 use crate::pubsub::subscribing::Batch;
 
 pub(super) type NewRunner<R> = dyn Fn() -> Box<dyn Runner<R>> + Send + Sync;
@@ -51,8 +51,7 @@ where
     fn run(&mut self, batch: &Batch) -> Result<R, HandlerError> {
         if !self.is_prepared() {
             // That is no fault of the message's.
-            self.prepare()
-                .map_err(|error| error.with_fault(Fault::Postponed { rest: Duration::ZERO, steps_aside: false }))?;
+            self.prepare().map_err(|error| HandlerError::postponed(error, Duration::ZERO))?;
         }
         let state = self.state.as_mut().expect("it has been prepared");
         self.is_in_use = true;

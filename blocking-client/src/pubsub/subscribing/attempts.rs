@@ -2,6 +2,7 @@
 //! reporting the fate. All of that is the application's code.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use log::Level;
 
@@ -50,21 +51,14 @@ pub(super) fn read(subscription: &Arc<TopicSubscription>, attempt: &Attempt) -> 
     contain(|| drop(unreadable));
     let verdict =
         Verdict::Failed { fault: Fault::Permanent, attempt: attempt.earlier.saturating_add(1), error: error.clone() };
-    if let Some((_, fate)) = describe_fate(end(subscription, attempt.id, None, verdict, Success::Handled)) {
+    if let Some((_, fate)) =
+        describe_fate(end(subscription, attempt.id, None, verdict, Success::Handled).report(subscription, None))
+    {
         let queue = &subscription.origin().queue;
         let error = Text::from(error);
         log_contained!(target: PUBSUB, Level::Error, "a message of queue {queue:?} {fate}: {error}");
     }
     None
-}
-
-pub(super) fn succeed(
-    subscription: &Arc<TopicSubscription>,
-    id: DeliveryId,
-    message: &Received,
-    success: Success,
-) -> Fate {
-    end(subscription, id, Some(message), Verdict::Done, success)
 }
 
 /// Ends an attempt as whoever pulled the message says, and logs nothing.
@@ -74,7 +68,7 @@ pub(super) fn settle(
     message: &Received,
     verdict: Verdict,
 ) -> Fate {
-    end(subscription, id, Some(message), verdict, Success::Handled)
+    end(subscription, id, Some(message), verdict, Success::Handled).report(subscription, Some(message))
 }
 
 /// Ends an attempt that has failed, and logs what becomes of its message.
@@ -84,21 +78,28 @@ pub(super) fn fail(
     message: &Received,
     error: HandlerError,
 ) -> Fate {
+    end_with(subscription, id, message, Err(error)).report(subscription, Some(message))
+}
+
+/// Ends an attempt with the result of a handler.
+pub(super) fn end_with(
+    subscription: &Arc<TopicSubscription>,
+    id: DeliveryId,
+    message: &Received,
+    result: Result<Success, HandlerError>,
+) -> Ended {
+    let error = match result {
+        Ok(success) => return end(subscription, id, Some(message), Verdict::Done, success),
+        Err(error) => error,
+    };
     let fault = error.fault;
     let attempt = message.attempt();
     let text = error.with_causes();
     let counted = if fault == Fault::Passing || fault == Fault::Output { attempt } else { attempt.max(error.attempt) };
     contain(|| drop(error));
-    let fate = settle(subscription, id, message, Verdict::Failed { fault, attempt: counted, error: text.clone() });
-    if let Some((level, fate)) =
-        describe_fate(fate).filter(|_| !matches!(fault, Fault::Stopping | Fault::Postponed { .. }))
-    {
-        let id = message.id();
-        let queue = message.queue();
-        let text = Text::from(text);
-        log_contained!(target: PUBSUB, level, "attempt {attempt} at message {id:?} of queue {queue:?} failed, and it {fate}: {text}");
-    }
-    fate
+    let verdict = Verdict::Failed { fault, attempt: counted, error: text };
+    let is_logged = !matches!(fault, Fault::Stopping | Fault::Postponed { .. });
+    Ended { is_logged, ..end(subscription, id, Some(message), verdict, Success::Handled) }
 }
 
 /// Every attempt ends here.
@@ -108,28 +109,54 @@ fn end(
     message: Option<&Received>,
     verdict: Verdict,
     success: Success,
-) -> Fate {
-    let hooks = &subscription.preset().on_fate;
+) -> Ended {
     let (attempt, error) = match &verdict {
-        Verdict::Failed { attempt, error, .. } if !hooks.is_empty() => (*attempt, Some(error.clone())),
+        Verdict::Failed { attempt, error, .. } => (*attempt, Some(error.clone())),
         _ => (message.map_or(1, Received::attempt), None),
     };
     let (fate, duration) = subscription.finish(id, verdict);
-    #[cfg(feature = "metrics")]
-    subscription.meter().record_attempt(public_fate(fate, success), duration);
-    for hook in hooks {
-        let report = FateReport {
-            fate: public_fate(fate, success),
-            topic: &subscription.origin().topic,
-            handler: &subscription.origin().handler,
-            envelope: message.map(AsRef::as_ref),
-            attempt,
-            duration,
-            error: error.as_deref(),
-        };
-        subscription.watch(|| contain(|| hook(&report)));
+    Ended { fate, success, attempt, duration, error, is_logged: false }
+}
+
+/// An attempt whose fate is decided. Reporting that is a step of its own, since a hook may block or close.
+#[must_use]
+pub(super) struct Ended {
+    fate: Fate,
+    success: Success,
+    attempt: u32,
+    duration: Duration,
+    error: Option<String>,
+    is_logged: bool,
+}
+
+impl Ended {
+    pub(super) fn report(self, subscription: &TopicSubscription, message: Option<&Received>) -> Fate {
+        let fate = public_fate(self.fate, self.success);
+        #[cfg(feature = "metrics")]
+        subscription.meter().record_attempt(fate, self.duration);
+        for hook in &subscription.preset().on_fate {
+            let report = FateReport {
+                fate,
+                topic: &subscription.origin().topic,
+                handler: &subscription.origin().handler,
+                envelope: message.map(AsRef::as_ref),
+                attempt: self.attempt,
+                duration: self.duration,
+                error: self.error.as_deref(),
+            };
+            subscription.watch(|| contain(|| hook(&report)));
+        }
+        if self.is_logged
+            && let (Some(message), Some(error), Some((level, fate))) = (message, self.error, describe_fate(self.fate))
+        {
+            let attempt = message.attempt();
+            let id = message.id();
+            let queue = message.queue();
+            let text = Text::from(error);
+            log_contained!(target: PUBSUB, level, "attempt {attempt} at message {id:?} of queue {queue:?} failed, and it {fate}: {text}");
+        }
+        self.fate
     }
-    fate
 }
 
 fn public_fate(fate: Fate, success: Success) -> fate::Fate {

@@ -90,21 +90,22 @@ fn close(subscription: &TopicSubscription, wait: Wait) -> Result<()> {
     let deadline = wait.stop_deadline.unwrap_or_else(sync::now) + TIME_TO_CLOSE;
     let closed = subscription.channel().with_timeout(subscription.connection().until(deadline).timeout()).close();
     subscription.holders().into_iter().for_each(|thread| subscription.threads().excuse(thread));
-    subscription.threads().join(deadline);
+    let have_threads_ended = subscription.threads().join(deadline);
     // The broker closed the channel at some time, as for a consumer timeout. That gave its messages back, and was logged.
     let closed = closed.or_else(|error| if error.kind() == ErrorKind::Broker { Ok(()) } else { Err(error) });
-    match (closed, wait.overdue_at_end.unwrap_or(0)) {
-        // The application has closed the connection, and that call told it how things went.
-        (Err(error), _) if error.kind() == ErrorKind::Closed => Ok(()),
-        (Err(error), _) => Err(error),
-        (Ok(()), 0) => Ok(()),
-        (Ok(()), overdue) => {
-            let (topic, timeout) = (&subscription.origin().topic, subscription.preset().shutdown_timeout);
-            let message = format!(
-                "{overdue} of the messages of topic {topic:?} were still being handled after {timeout:?}, and have gone \
-                 back to the queue"
-            );
-            Err(Error::new(ErrorKind::Timeout, message))
-        }
-    }
+    let (topic, timeout) = (&subscription.origin().topic, subscription.preset().shutdown_timeout);
+    let late = match (closed, wait.overdue_at_end.unwrap_or(0)) {
+        // If the application has closed the connection, that call told it how things went.
+        (Err(error), _) if error.kind() != ErrorKind::Closed => return Err(error),
+        (Ok(()), overdue @ 1..) => format!(
+            "{overdue} of the messages of topic {topic:?} were still being handled after {timeout:?}, and have gone back \
+             to the queue"
+        ),
+        _ if have_threads_ended => return Ok(()),
+        _ => format!(
+            "a worker of topic {topic:?} had not ended after {timeout:?}: it is still dropping or making its state, or \
+             running a hook or a key function"
+        ),
+    };
+    Err(Error::new(ErrorKind::Timeout, late))
 }

@@ -53,7 +53,7 @@ impl<T> Isolation<T> {
         Vec::new()
     }
 
-    /// Puts back the rest of a part that the handler failed on, after it named some messages.
+    /// Puts back messages of a part that have no result, as when the handler failed after it named the others.
     pub(super) fn run_again(&mut self, part: Vec<T>) {
         self.parts.push(part);
     }

@@ -21,6 +21,7 @@ mod json;
 mod machine;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod pause_signal;
 mod received;
 #[cfg(test)]
 mod simulation;
@@ -38,8 +39,9 @@ pub use self::inbox::{Inbox, Pulled};
 #[cfg(feature = "serde")]
 pub use self::json::json;
 pub(crate) use self::machine::Batching;
+pub(crate) use self::received::Origin;
 pub use self::received::Received;
 pub use self::subscriber::Subscriber;
-pub(crate) use self::work::{KeyOf, Success, Work, Worker};
+pub(crate) use self::work::{BatchResult, KeyOf, Success, Work, Worker};
 pub(crate) use self::workers::Job;
 pub use self::workers::Workers;

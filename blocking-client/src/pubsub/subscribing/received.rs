@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use super::machine::Attempt;
+use super::pause_signal::PauseSignal;
 use crate::pubsub::format::headers::{ATTEMPTS, Address, FAILURES, count};
 use crate::pubsub::format::{Envelope, Incoming};
 use crate::pubsub::preset::Preset;
@@ -44,6 +45,7 @@ pub(crate) struct Origin {
     pub(crate) queue: String,
     pub(crate) handler: String,
     pub(crate) stop: Arc<StopSignal>,
+    pub(crate) pause: Arc<PauseSignal>,
 }
 
 impl Origin {

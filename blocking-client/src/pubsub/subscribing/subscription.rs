@@ -152,7 +152,7 @@ impl TopicSubscription {
             Error::caused_by(cause.kind(), format!("subscribing to topic {topic:?} failed{advice}"), cause)
         })?;
         let origin =
-            Origin { topic: topic.into(), queue: names.queue().into(), handler: handler.into(), stop: Arc::default() };
+            Origin { topic: topic.into(), queue: names.queue().into(), handler: handler.into(), ..Origin::default() };
         Ok(TopicSubscription {
             origin: Arc::new(origin),
             preset: Arc::clone(preset),
@@ -329,11 +329,19 @@ impl TopicSubscription {
     }
 
     pub(super) fn set_paused(self: &Arc<Self>, is_paused: bool) {
-        self.update(|state, _| state.machine.set_paused(is_paused));
+        self.update(|state, _| {
+            state.machine.set_paused(is_paused);
+            self.origin.pause.set(is_paused);
+        });
     }
 
     pub(super) fn is_paused(&self) -> bool {
         lock(&self.state).machine.is_paused()
+    }
+
+    /// How many workers can have messages at once, if the prefetch never changes.
+    pub(super) fn most_workers(&self) -> Option<usize> {
+        lock(&self.state).machine.most_workers()
     }
 
     /// Gives how many more threads are needed.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::batch::Batch;
 use super::machine::{Batching, Key};
-use super::received::Received;
+use super::received::{Origin, Received};
 use crate::Connection;
 use crate::pubsub::error::HandlerError;
 use crate::pubsub::stop_signal::StopSignal;
@@ -29,6 +29,13 @@ pub(crate) enum Success {
     Moved,
 }
 
+/// What a batch has made of one of its messages.
+pub(crate) struct BatchResult {
+    pub(crate) result: Result<(), HandlerError>,
+    /// Of the messages of the same call.
+    pub(crate) has_any_succeeded: bool,
+}
+
 /// One handler, on one thread. Any of these may panic.
 pub(crate) trait Worker {
     /// Whether it has its state.
@@ -42,19 +49,24 @@ pub(crate) trait Worker {
 
     fn handle(&self, message: &Received, stop: &StopSignal) -> Result<Success, HandlerError>;
 
+    /// Whether a batch may be run now. If not, one message may be [handled](Self::handle), as a probe.
+    fn admits_batches(&self) -> bool {
+        true
+    }
+
+    /// Waits until a batch of this size may begin. It fails if a pause or a stop comes first.
+    fn before_batch(&self, _size: usize, _origin: &Origin) -> Result<(), HandlerError> {
+        Ok(())
+    }
+
     /// Runs the handler with no middleware.
     fn run_batch(&self, _batch: &Batch) -> Result<(), HandlerError> {
         Err("this handler takes no batches".into())
     }
 
     /// Runs the middleware on a message whose batch has given it this result.
-    fn end_batched(
-        &self,
-        _message: &Received,
-        result: Result<(), HandlerError>,
-        _stop: &StopSignal,
-    ) -> Result<Success, HandlerError> {
-        result.map(|()| Success::Handled)
+    fn after_batch(&self, _message: &Received, batch: BatchResult) -> Result<Success, HandlerError> {
+        batch.result.map(|()| Success::Handled)
     }
 }
 

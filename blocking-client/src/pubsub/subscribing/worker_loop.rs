@@ -1,5 +1,6 @@
 //! What one worker does until it leaves: it makes its state, reads keys, and runs the handler on messages and batches.
 
+use std::ops::ControlFlow;
 use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,16 +10,18 @@ use log::Level;
 use super::attempts;
 use super::batch::Batch;
 use super::isolation::Isolation;
-use super::machine::{Attempt, DeliveryId, Task};
+use super::machine::{Attempt, DeliveryId, Fate, Task};
 use super::received::Received;
 use super::subscription::{Next, TopicSubscription};
-use super::work::{Success, Work, Worker};
+use super::work::{BatchResult, Success, Work, Worker};
 use crate::Text;
 use crate::contain::{contain, log_contained};
 use crate::deadline::Deadline;
 use crate::log_target::PUBSUB;
-use crate::pubsub::error::{Fault, HandlerError, catching};
+use crate::pubsub::error::{HandlerError, catching};
 use crate::pubsub::spans::AttemptFailure;
+
+type InHand = (DeliveryId, Received);
 
 pub(super) struct WorkerLoop<'a> {
     subscription: &'a Arc<TopicSubscription>,
@@ -83,7 +86,7 @@ impl<'a> WorkerLoop<'a> {
     }
 
     /// A message that can't be unmarshalled, or whose key can't be read, has failed for good.
-    fn read(&self, attempt: &Attempt) -> Option<(DeliveryId, Received)> {
+    fn read(&self, attempt: &Attempt) -> Option<InHand> {
         let message = attempts::read(self.subscription, attempt)?;
         if let Some(key_of) = self.work.key_of.as_ref().filter(|_| attempt.lacks_key) {
             // Only for the error. It has no place in the order, even if this succeeds.
@@ -97,7 +100,12 @@ impl<'a> WorkerLoop<'a> {
     }
 
     fn handle(&self, attempt: &Attempt) {
-        let Some((id, message)) = self.read(attempt) else { return };
+        if let Some(message) = self.read(attempt) {
+            self.handle_alone(message);
+        }
+    }
+
+    fn handle_alone(&self, (id, message): InHand) -> Fate {
         let stop = &self.subscription.origin().stop;
         let span = self.subscription.origin().process_span(slice::from_ref(&message));
         let _entered = span.enter();
@@ -109,22 +117,55 @@ impl<'a> WorkerLoop<'a> {
             Ok(success) => (*success == Success::Moved).then_some(AttemptFailure::Moved),
             Err(error) => AttemptFailure::of(error),
         });
-        self.end(id, &message, result);
+        self.end(id, &message, result)
     }
 
     fn handle_batch(&mut self, attempts: &[Attempt]) {
         let stop = &self.subscription.origin().stop;
         let mut isolation = Isolation::new(attempts.iter().filter_map(|attempt| self.read(attempt)).collect());
-        while !stop.is_raised()
+        let mut is_held_back = false;
+        while !is_held_back
+            && !stop.is_raised()
             && self.has_state()
             && let Some(part) = isolation.next_part()
         {
-            self.run_part(part, &mut isolation);
+            is_held_back = self.admit_part(part, &mut isolation).is_break();
         }
         let mut rest = isolation.into_rest().peekable();
-        self.outages = self.outages.saturating_add(u32::from(rest.peek().is_some()));
-        let time = self.subscription.preset().backoff.after(self.outages);
+        self.outages = self.outages.saturating_add(u32::from(!is_held_back && rest.peek().is_some()));
+        // Middleware that holds a batch back has its own pause.
+        let time = if is_held_back { Duration::ZERO } else { self.subscription.preset().backoff.after(self.outages) };
         rest.for_each(|(id, message)| self.postpone(id, &message, time));
+    }
+
+    /// Runs as much of a part as the middleware allows, and puts the rest back. It breaks if no more may be run.
+    fn admit_part(&mut self, mut part: Vec<InHand>, isolation: &mut Isolation<InHand>) -> ControlFlow<()> {
+        self.give_back_stale(&mut part);
+        if part.is_empty() {
+            return ControlFlow::Continue(());
+        }
+        if !self.worker.admits_batches() {
+            let probe = part.remove(0);
+            isolation.run_again(part);
+            let fate = self.handle_alone(probe);
+            return if fate == Fate::Handled { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+        }
+        if self.worker.before_batch(part.len(), self.subscription.origin()).is_err() {
+            isolation.run_again(part);
+            return ControlFlow::Break(());
+        }
+        // That may have taken long.
+        self.give_back_stale(&mut part);
+        if !part.is_empty() {
+            self.run_part(part, isolation);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn give_back_stale(&self, part: &mut Vec<InHand>) {
+        for (id, message) in self.subscription.take_out_stale(part) {
+            self.postpone(id, &message, Duration::ZERO);
+        }
     }
 
     /// A panic in an earlier part of the batch has cost it.
@@ -132,13 +173,7 @@ impl<'a> WorkerLoop<'a> {
         self.worker.is_prepared() || contain(|| self.worker.prepare().is_ok()) == Some(true)
     }
 
-    fn run_part(&mut self, mut part: Vec<(DeliveryId, Received)>, isolation: &mut Isolation<(DeliveryId, Received)>) {
-        for (id, message) in self.subscription.take_out_stale(&mut part) {
-            self.postpone(id, &message, Duration::ZERO);
-        }
-        if part.is_empty() {
-            return;
-        }
+    fn run_part(&mut self, part: Vec<InHand>, isolation: &mut Isolation<InHand>) {
         let (ids, messages): (Vec<_>, Vec<_>) = part.into_iter().unzip();
         let span = self.subscription.origin().process_span(&messages);
         let _entered = span.enter();
@@ -154,6 +189,7 @@ impl<'a> WorkerLoop<'a> {
                 None => others.push(message),
             }
         }
+        let has_any_succeeded = result.is_ok() && !others.is_empty();
         if result.is_ok() {
             self.outages = 0;
         }
@@ -164,25 +200,26 @@ impl<'a> WorkerLoop<'a> {
             isolation.add_result(others, result)
         };
         // The successes first, since middleware may take long over a failure.
-        for ((id, message), result) in ended.into_iter().chain(named) {
-            self.end_batched(id, &message, result);
+        self.end_together(ended, has_any_succeeded);
+        self.end_together(named, has_any_succeeded);
+    }
+
+    /// It reports none until all have their fate, since a hook that closes gives back what this worker still has.
+    fn end_together(&self, results: Vec<(InHand, Result<(), HandlerError>)>, has_any_succeeded: bool) {
+        let end = |((id, message), result): (InHand, _)| {
+            let result = catching(|| self.worker.after_batch(&message, BatchResult { result, has_any_succeeded }));
+            (attempts::end_with(self.subscription, id, &message, result), message)
+        };
+        for (ended, message) in results.into_iter().map(end).collect::<Vec<_>>() {
+            ended.report(self.subscription, Some(&message));
         }
     }
 
-    fn end_batched(&self, id: DeliveryId, message: &Received, result: Result<(), HandlerError>) {
-        let stop = &self.subscription.origin().stop;
-        self.end(id, message, catching(|| self.worker.end_batched(message, result, stop)));
-    }
-
     fn postpone(&self, id: DeliveryId, message: &Received, rest: Duration) {
-        let error = HandlerError::from("its batch was not finished");
-        self.end(id, message, Err(error.with_fault(Fault::Postponed { rest, steps_aside: false })));
+        self.end(id, message, Err(HandlerError::postponed("its batch was not finished", rest)));
     }
 
-    fn end(&self, id: DeliveryId, message: &Received, result: Result<Success, HandlerError>) {
-        match result {
-            Ok(success) => attempts::succeed(self.subscription, id, message, success),
-            Err(error) => attempts::fail(self.subscription, id, message, error),
-        };
+    fn end(&self, id: DeliveryId, message: &Received, result: Result<Success, HandlerError>) -> Fate {
+        attempts::end_with(self.subscription, id, message, result).report(self.subscription, Some(message))
     }
 }

@@ -47,15 +47,18 @@ impl WorkerThreads {
         self.changed.notify_all();
     }
 
-    /// Waits until they have ended and their thread-local state has been dropped, or until `deadline`.
-    pub(super) fn join(&self, deadline: Instant) {
+    /// Waits until they have ended and their thread-local state has been dropped, or until `deadline`. It says
+    /// whether they have.
+    #[must_use]
+    pub(super) fn join(&self, deadline: Instant) -> bool {
         let mut list = self.changed.wait_until(&self.list, Some(deadline), |list| list.awaited.is_empty());
         let mut ending = std::mem::take(&mut list.handles);
         ending
             .retain(|handle| [&list.awaited, &list.excused].iter().all(|set| !set.contains(&sync::thread_of(handle))));
+        let have_all_returned = list.awaited.is_empty();
         drop(list);
-        if ending.is_empty() {
-            return;
+        if ending.is_empty() || !have_all_returned {
+            return have_all_returned;
         }
         // A join has no timeout, and dropping that state is the application's code.
         let (doorbell, joined) = Doorbell::new();
@@ -63,8 +66,7 @@ impl WorkerThreads {
             ending.into_iter().for_each(|handle| drop(handle.join()));
             doorbell.ring();
         };
-        if sync::spawn("harebell-join", join_all).is_ok() {
-            sync::wait_for_ring(&[&joined], Some(deadline));
-        }
+        // With no thread to spare, only their thread-local state is not waited for.
+        sync::spawn("harebell-join", join_all).is_err() || sync::wait_for_ring(&[&joined], Some(deadline)).is_some()
     }
 }

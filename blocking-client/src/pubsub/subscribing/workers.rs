@@ -77,8 +77,8 @@ impl Workers {
         Ok(workers)
     }
 
-    /// Lets no more handlers begin until [`resume`](Self::resume). Those that are running finish. It returns at once,
-    /// so a handler can call it too.
+    /// Lets no more handlers begin until [`resume`](Self::resume). Those that are running finish, and a wait for a
+    /// [`RateLimit`](crate::pubsub::middleware::RateLimit) ends. It returns at once, so a handler can call it too.
     ///
     /// This costs no message an attempt or its place. The consumers stay subscribed, and may keep what they had
     /// prefetched until the broker's consumer timeout takes that back.
@@ -110,10 +110,14 @@ impl Workers {
     }
 
     /// Changes the number of threads of each handler. It returns at once; a thread that is to end first finishes its
-    /// message. No more run at once than a [fixed prefetch](crate::pubsub::Preset::prefetch) allows.
+    /// message. The prefetch follows, unless it is [set](crate::pubsub::Preset::prefetch): then no more run at once than
+    /// it allows. A single active consumer subscribes again for that, once it has finished what it holds, and so passes
+    /// its turn to any that stands by.
     ///
-    /// It fails for 0, for which there is [`pause`](Self::pause), and once a shutdown has begun.
+    /// It fails for 0, for which there is [`pause`](Self::pause), and once a shutdown has begun. It also fails for more
+    /// than a consumer that can't be replaced has chosen its prefetch for, as on a stream.
     pub fn set_count(&self, workers: usize) -> Result<()> {
+        self.subscriptions.iter().try_for_each(|subscription| check_new_count(workers, subscription))?;
         (0..self.subscriptions.len()).try_for_each(|index| self.set_count_at(index, workers))
     }
 
@@ -137,12 +141,14 @@ impl Workers {
     /// Waits until they have shut down and their threads have ended, for as long as it takes.
     ///
     /// It fails if they ended unasked, as when recovery gives up, or with [`ErrorKind::Timeout`] if a handler was still
-    /// running at the shutdown timeout. That handler's thread runs on, and its result is ignored.
+    /// running at the shutdown timeout, or a worker was still in a hook or dropping its state. That thread runs on, and a
+    /// handler's result is ignored.
     pub fn wait(&self) -> Result<()> {
         wait_all(&self.subscriptions)
     }
 
     /// [`stop`](Self::stop), then [`wait`](Self::wait). If a handler calls it, that handler's own message goes back.
+    /// A [fate hook](crate::pubsub::Preset::on_fate) can call it too. Neither waits for its own worker's state to be dropped.
     pub fn close(&self) -> Result<()> {
         close_all(&self.subscriptions)
     }
@@ -163,7 +169,7 @@ impl Workers {
 
     fn set_count_at(&self, index: usize, workers: usize) -> Result<()> {
         let subscription = &self.subscriptions[index];
-        check_count(workers, &subscription.origin().topic)?;
+        check_new_count(workers, subscription)?;
         let handler = lock(&self.handlers)[index].upgrade().filter(|_| subscription.is_running());
         let handler = handler.ok_or_else(|| Error::new(ErrorKind::Closed, "the workers have been stopped"))?;
         let _one_change_at_a_time = lock(&self.handlers);
@@ -194,6 +200,20 @@ fn check_count(workers: usize, topic: &str) -> Result<()> {
         0 => Err(Error::new(ErrorKind::InvalidInput, format!("the handler of topic {topic:?} has no workers"))),
         _ => Ok(()),
     }
+}
+
+fn check_new_count(workers: usize, subscription: &TopicSubscription) -> Result<()> {
+    let topic = &subscription.origin().topic;
+    if let Some(most) = subscription.most_workers().filter(|most| workers > *most)
+        && subscription.preset().prefetch.is_none()
+    {
+        let message = format!(
+            "the handler of topic {topic:?} has a prefetch for {most} workers and not {workers}, and its consumer can't \
+             be replaced to raise that: start it with more workers, or with `Preset::prefetch`"
+        );
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    check_count(workers, topic)
 }
 
 fn work(subscription: &Arc<TopicSubscription>, all: &[Arc<TopicSubscription>], handler: Arc<Work>) {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use crossbeam_channel::{Receiver, unbounded};
-use harebell::pubsub::middleware::{Deduplicate, PoisonQueue, Retry};
-use harebell::pubsub::{Batch, Envelope, Handler, HandlerError, Route, Router};
+use harebell::pubsub::middleware::{Deduplicate, Middleware, PoisonQueue, Retry};
+use harebell::pubsub::{Batch, Envelope, Handler, HandlerError, Route, Router, Workers};
 use harebell::{ErrorKind, Result};
 use harebell_suite::{Subject, on_every_broker};
 use harebell_testkit::Broker;
@@ -21,6 +21,7 @@ on_every_broker! {
     a_handler_can_answer_for_each_message,
     an_outage_dead_letters_nothing,
     middleware_gets_each_message_that_has_failed,
+    a_close_from_a_fate_hook_gives_back_nothing_that_was_handled,
 }
 
 /// A handler that stores the batches for which `check` succeeds.
@@ -158,6 +159,24 @@ fn middleware_gets_each_message_that_has_failed(broker: &Subject) -> Result<()> 
     workers.close()
 }
 
+fn a_close_from_a_fate_hook_gives_back_nothing_that_was_handled(broker: &Subject) -> Result<()> {
+    let ((own, known), (results, closed)) = (unbounded::<Workers>(), unbounded());
+    let preset = hasty().on_fate(move |report| {
+        results.send((report.fate().as_str(), known.try_recv().map_or(Ok(()), |workers| workers.close()))).unwrap();
+    });
+    let (topic, (publisher, subscriber)) = (Topic::new(broker), ends(broker, preset)?);
+    own.send(subscriber.start(&topic, Handler::batches(10, HOUR, |_| Ok(())))?).unwrap();
+
+    publisher.publish_all(&topic, numbered(10))?;
+
+    for _ in 0..10 {
+        let (fate, closed) = closed.recv_timeout(PATIENCE).unwrap();
+        assert_eq!(closed.map(|()| fate)?, "handled");
+    }
+    topic.await_drained("");
+    Ok(())
+}
+
 #[test]
 fn a_stop_gives_back_a_batch_that_is_being_taken_apart() -> Result<()> {
     let broker = Broker::new();
@@ -189,7 +208,10 @@ fn settings_that_cannot_work_are_refused() -> Result<()> {
     fails(start(hasty(), batches(70_000)), ErrorKind::InvalidInput, "from 1 to 65535");
     fails(start(hasty(), batches(5).workers(0)), ErrorKind::InvalidInput, "no workers");
     fails(start(hasty().prefetch(100), batches(500)), ErrorKind::InvalidInput, "would never fill");
-    fails(start(hasty(), batches(5).middleware(Deduplicate::new(10))), ErrorKind::InvalidInput, "Deduplicate");
+    fails(start(hasty(), batches(5).middleware(Deduplicate::new(10))), ErrorKind::InvalidInput, "idempotent");
+    struct Filter;
+    impl Middleware for Filter {}
+    fails(start(hasty(), batches(5).middleware(Filter)), ErrorKind::InvalidInput, "Filter of topic");
     Ok(())
 }
 

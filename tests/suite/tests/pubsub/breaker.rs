@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::unbounded;
 use harebell::pubsub::middleware::{CircuitBreaker, DelayedRetry, RateLimit};
-use harebell::pubsub::{Envelope, Handler, Received};
+use harebell::pubsub::{Envelope, Handler, Received, Route, Router};
 use harebell::{ErrorKind, Result};
 use harebell_suite::{Subject, on_every_broker};
 use harebell_testkit::Broker;
@@ -19,6 +19,10 @@ on_every_broker! {
     an_outage_of_any_length_spends_no_attempts,
     bad_messages_do_not_keep_a_breaker_open,
     a_rate_limit_holds_for_all_workers_together,
+    a_pause_ends_the_wait_for_a_turn,
+    a_rate_limit_counts_the_messages_of_batches,
+    an_outage_spends_no_attempts_of_batches,
+    bad_messages_in_a_batch_do_not_open_a_breaker,
 }
 
 fn an_outage_of_any_length_spends_no_attempts(broker: &Subject) -> Result<()> {
@@ -104,6 +108,105 @@ fn a_rate_limit_holds_for_all_workers_together(broker: &Subject) -> Result<()> {
 
     (0..21).for_each(|_| drop(spy.next()));
     assert!(start.elapsed() >= Duration::from_millis(200));
+    workers.close()
+}
+
+fn a_pause_ends_the_wait_for_a_turn(broker: &Subject) -> Result<()> {
+    for has_batches in [false, true] {
+        let (topic, (publisher, subscriber), spy) = (Topic::new(broker), ends(broker, hasty())?, Spy::new());
+        let handle = spy.on(picky);
+        let handler = match has_batches {
+            true => Handler::batches(1, HOUR, move |batch| handle(&batch[0])),
+            false => Handler::new(handle),
+        };
+        let workers = subscriber.start(&topic, handler.middleware(RateLimit::new(1, HOUR)))?;
+        let await_load = |running, waiting| {
+            let load = || workers.health().handlers().iter().map(|it| (it.running(), it.waiting())).next();
+            eventually(&format!("{running} run and {waiting} wait"), || Ok(load() == Some((running, waiting))));
+        };
+        publisher.publish(&topic, Envelope::new("first"))?;
+        spy.expect(&["first#1"]);
+        await_load(0, 0);
+        publisher.publish(&topic, Envelope::new("second"))?;
+        await_load(1, 0);
+
+        for _ in 0..2 {
+            workers.pause();
+            eventually("its wait has ended", || Ok(workers.health().handlers()[0].running() == 0));
+            workers.resume();
+            await_load(1, 0);
+        }
+
+        workers.close()?;
+        assert!(spy.is_done());
+        assert_eq!(topic.take("").text()?, "second");
+    }
+    Ok(())
+}
+
+fn a_rate_limit_counts_the_messages_of_batches(broker: &Subject) -> Result<()> {
+    let (topic, (publisher, subscriber), (calls, called)) = (Topic::new(broker), ends(broker, hasty())?, unbounded());
+    let handler = Handler::batches(100, HOUR, move |batch| Ok(calls.send(batch.len())?)).workers(2);
+    let router = Router::new(&subscriber, &publisher).middleware(RateLimit::per_second(1000));
+    let (workers, start) = (router.route(Route::with_handler("store", &*topic, handler)).start()?, Instant::now());
+
+    publisher.publish_all(&topic, numbered(400))?;
+
+    assert_eq!([(); 4].map(|()| called.recv_timeout(PATIENCE).unwrap()), [100; 4]);
+    assert!(start.elapsed() >= Duration::from_millis(300));
+    workers.close()?;
+    topic.await_drained("");
+    Ok(())
+}
+
+fn an_outage_spends_no_attempts_of_batches(broker: &Subject) -> Result<()> {
+    // The first failure that is counted would be the last.
+    let (topic, (publisher, subscriber)) = (Topic::new(broker), ends(broker, hasty().requeue(false))?);
+    let (is_up, (calls, called), (done, handled)) = (Arc::new(AtomicBool::new(false)), unbounded(), unbounded());
+    let (up, breaker) = (Arc::clone(&is_up), CircuitBreaker::new(1, INSTANT));
+    let handler = Handler::batches(16, 20 * INSTANT, move |batch| {
+        calls.send(batch.len())?;
+        if !up.load(SeqCst) {
+            return Err("down".into());
+        }
+        Ok(batch.iter().try_for_each(|message| done.send((text(message), message.attempt())))?)
+    });
+    subscriber.declare(&topic)?;
+    publisher.publish_all(&topic, numbered(64))?;
+    let workers = subscriber.start(&topic, handler.middleware(breaker.clone()))?;
+
+    let sizes: Vec<_> = (0..40).map(|_| called.recv_timeout(PATIENCE).unwrap()).collect();
+    assert!(breaker.is_open() && sizes[4..].iter().all(|size| *size == 1), "{sizes:?}");
+    is_up.store(true, SeqCst);
+
+    let handled: BTreeMap<_, _> = (0..64).map(|_| handled.recv_timeout(PATIENCE).unwrap()).collect();
+    assert_eq!(handled, numbers(0..64).into_iter().map(|number| (number, 1)).collect());
+    assert!(!breaker.is_open() && called.try_iter().any(|size| size > 1));
+    workers.close()?;
+    topic.await_depth(".dead", 0);
+    Ok(())
+}
+
+fn bad_messages_in_a_batch_do_not_open_a_breaker(broker: &Subject) -> Result<()> {
+    let (topic, (publisher, subscriber)) = (Topic::new(broker), ends(broker, hasty().max_attempts(3))?);
+    // It takes six calls to find the first, and the others are named in one.
+    let handler = Handler::batches(32, HOUR, |batch| {
+        for (index, message) in batch.iter().enumerate() {
+            match message.text()? {
+                "0" => return Err("bad".into()),
+                "20" | "21" | "22" | "23" | "24" => batch.fail(index, "bad"),
+                _ => {}
+            }
+        }
+        Ok(())
+    });
+    let breaker = CircuitBreaker::new(4, HOUR);
+    let workers = subscriber.start(&topic, handler.middleware(breaker.clone()))?;
+
+    publisher.publish_all(&topic, numbered(32))?;
+
+    topic.await_depth(".dead", 6);
+    assert!(!breaker.is_open());
     workers.close()
 }
 

@@ -15,6 +15,7 @@ use crate::steps::{PATIENCE, eventually};
 
 /// A pause that no test waits out.
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const INSTANT: Duration = Duration::from_millis(1);
 
 pub(crate) type Verdict = std::result::Result<(), HandlerError>;

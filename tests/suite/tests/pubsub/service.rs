@@ -1,21 +1,24 @@
 //! The example `service`: it starts before its broker, and lives through a restart and a rolling deploy.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use harebell::pubsub::{Envelope, Preset, Publisher};
 use harebell::{Config, Queue, Result};
-use harebell_suite::{Admission, Node, Proxy};
+use harebell_suite::{Admission, Node, Proxy, Subject, on_every_broker};
 use harebell_testkit::Broker;
 use socket2::{Domain, Socket, Type};
 
 use crate::examples::{Running, example};
-use crate::steps::{eventually, run};
+use crate::steps::{PATIENCE, eventually, run};
+
+on_every_broker!(a_handler_that_outlasts_the_grace_period_loses_no_order);
 
 const CUSTOMERS: u64 = 5;
 
@@ -26,12 +29,15 @@ struct Service {
 }
 
 impl Service {
-    fn start(program: &Command, broker: &Proxy, orders: &Path) -> Service {
+    fn start(program: &Command, broker: &str, orders: &Path) -> Service {
+        Service::spawn(Command::new(program.get_program()), broker, orders)
+    }
+
+    fn spawn(mut command: Command, broker: &str, orders: &Path) -> Service {
         let port = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         port.set_reuse_address(true).unwrap();
         port.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-        let mut command = Command::new(program.get_program());
-        command.env("AMQP_URL", broker.url()).env("ORDERS_FILE", orders).env("HTTP_ADDRESS", address(&port));
+        command.env("AMQP_URL", broker).env("ORDERS_FILE", orders).env("HTTP_ADDRESS", address(&port));
         let service = Service { process: Running(command.spawn().unwrap()), port };
         service.await_status("/health", 200);
         service
@@ -49,10 +55,15 @@ impl Service {
     }
 
     #[track_caller]
-    fn terminate(mut self) {
+    fn terminate(self) {
+        assert!(self.end_by_sigterm().success());
+    }
+
+    #[track_caller]
+    fn end_by_sigterm(mut self) -> ExitStatus {
         run(Command::new("sh").args(["-c", &format!("kill -TERM {}", self.process.0.id())]));
         eventually("the service has ended", || Ok(self.process.0.try_wait().unwrap().is_some()));
-        assert!(self.process.0.wait().unwrap().success());
+        self.process.0.wait().unwrap()
     }
 }
 
@@ -87,7 +98,7 @@ fn accounts_for_every_order(
     start_broker: impl Fn() + Sync,
 ) -> Result<()> {
     let (program, proxy, file) = (example("service"), Proxy::start(broker), tempfile::NamedTempFile::new().unwrap());
-    let start = || Service::start(&program, &proxy, file.path());
+    let start = || Service::start(&program, &proxy.url(), file.path());
     proxy.admit(Admission::Reset);
     start().terminate();
     let old = start();
@@ -153,4 +164,36 @@ fn in_memory() -> Result<()> {
 fn rabbitmq() -> Result<()> {
     let node = Node::launch();
     accounts_for_every_order(node.address(), || node.stop(), || node.start())
+}
+
+fn a_handler_that_outlasts_the_grace_period_loses_no_order(broker: &Subject) -> Result<()> {
+    let (program, config, folder) =
+        (example("service"), broker.add_quorum_virtual_host(), tempfile::tempdir().unwrap());
+    let url = format!("amqp://{}/{}", broker.address(), config.get_virtual_host());
+    // A pipe that is hardly read stands for a database that hangs.
+    let (pipe, file) = (folder.path().join("pipe"), folder.path().join("orders"));
+    run(Command::new("mkfifo").arg(&pipe));
+    let mut database = fs::File::options().read(true).write(true).open(&pipe).unwrap();
+    let mut command = Command::new(program.get_program());
+    command.env("GRACE_SECONDS", "1").stderr(Stdio::piped());
+    let mut slow = Service::spawn(command, &url, &pipe);
+    let errors = slow.process.0.stderr.take().unwrap();
+    slow.await_status("/ready", 200);
+    let publisher = Publisher::open_with(config, Preset::work_queue().queue(Queue::single_active_consumer))?;
+    let order = |id| Envelope::from_json(&serde_json::json!({ "id": id, "customer": "a".repeat(1 << 20) })).unwrap();
+    publisher.publish_all("orders", [0, 1].map(order))?;
+    let (first_byte, has_begun) = crossbeam_channel::bounded(1);
+    thread::spawn(move || first_byte.send(database.read_exact(&mut [0]).map(|()| database)));
+    let _database = has_begun.recv_timeout(PATIENCE).expect("the handler has not begun").unwrap();
+
+    let start = Instant::now();
+    let status = slow.end_by_sigterm();
+
+    assert!(start.elapsed() >= Duration::from_secs(1));
+    let errors = io::read_to_string(errors).unwrap();
+    assert!(status.code() == Some(1) && errors.contains("still being handled after 1s"), "{status}: {errors}");
+    let next = Service::start(&program, &url, &file);
+    eventually("the next process has stored both", || Ok(file.exists() && stored(&file) == [0, 1]));
+    next.terminate();
+    Ok(())
 }

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 
-use crossbeam_channel::{Sender, unbounded};
-use harebell::Result;
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use harebell::pubsub::middleware::Retry;
 use harebell::pubsub::{Envelope, Handler, HandlerError, Route, Router};
+use harebell::{ErrorKind, Result};
 use harebell_suite::{Subject, on_every_broker};
 
 use crate::rig::*;
@@ -18,6 +18,7 @@ on_every_broker! {
     each_worker_has_its_own_state_until_the_stop,
     a_state_is_made_again_after_a_panic_and_not_after_an_error,
     a_state_that_cannot_be_made_costs_no_attempt,
+    a_close_says_so_if_a_state_has_not_been_dropped_in_time,
 }
 
 /// It is neither `Send` nor `Sync`.
@@ -133,4 +134,20 @@ fn a_state_that_cannot_be_made_for_a_retry_costs_no_attempt() -> Result<()> {
 
     spy.expect(&["tea#1"]);
     workers.close()
+}
+
+fn a_close_says_so_if_a_state_has_not_been_dropped_in_time(broker: &Subject) -> Result<()> {
+    struct Slow(Receiver<()>);
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            let _ = self.0.recv_timeout(PATIENCE);
+        }
+    }
+    let (topic, (_, subscriber)) = (Topic::new(broker), ends(broker, hasty().shutdown_timeout(2 * SECOND))?);
+    let (_gate, opened) = unbounded();
+    let workers = subscriber.start(&topic, Handler::with_state(move || Ok(Slow(opened.clone())), |_, _| Ok(())))?;
+    eventually("it has its state", || Ok(workers.health().is_ready()));
+
+    fails(workers.close(), ErrorKind::Timeout, "still dropping or making its state");
+    Ok(())
 }

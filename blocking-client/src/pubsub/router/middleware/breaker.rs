@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use log::Level;
 use lru::LruCache;
 
-use super::chain::{Handled, Middleware, Next};
+use super::chain::{BuiltIn, Handled, Middleware, Next, Placement};
 use crate::Text;
 use crate::contain::log_contained;
 use crate::deadline::clamp;
@@ -29,6 +29,9 @@ const MESSAGES_REMEMBERED: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 /// Messages take turns as the probe. One that fails again after another has succeeded is taken for bad: it spends its
 /// attempts, and does not open the breaker. A [permanent](HandlerError::permanent) failure passes through too. Clones
 /// share one breaker, as do all the handlers of a router that has it.
+///
+/// With [batches](crate::pubsub::Handler::batches) it counts the messages that fail in a call in which none succeeds, and
+/// not the calls that it takes to find them. The probe is a batch of one.
 ///
 /// ```
 /// use std::time::Duration;
@@ -125,6 +128,12 @@ impl CircuitBreaker {
         }
     }
 
+    /// Others of its batch have succeeded, so the message itself is bad.
+    fn note_bad(&self, message: &Received) {
+        let fingerprint = fingerprint(message);
+        lock(&self.state).failed.put(fingerprint, 0);
+    }
+
     fn note_failure(&self, message: &Received, error: HandlerError, is_probe: bool) -> HandlerError {
         let fingerprint = fingerprint(message);
         let now = sync::now();
@@ -140,7 +149,7 @@ impl CircuitBreaker {
                 now
             }
             Phase::Probing { since } if is_probe => since,
-            _ => return error.with_fault(Fault::Postponed { rest: Duration::ZERO, steps_aside: false }),
+            _ => return HandlerError::postponed(error, Duration::ZERO),
         };
         state.phase = Phase::Open { since, next_probe: now + self.probe_interval };
         drop(state);
@@ -162,13 +171,8 @@ impl CircuitBreaker {
             state.phase = Phase::Open { since, next_probe: sync::now() };
         }
     }
-}
 
-impl Middleware for CircuitBreaker {
-    fn handle(&self, message: &Received, next: Next<'_>) -> Result<Handled, HandlerError> {
-        let is_probe = self.admit().map_err(|rest| {
-            HandlerError::from("the circuit breaker is open").with_fault(Fault::Postponed { rest, steps_aside: false })
-        })?;
+    fn run(&self, message: &Received, next: Next<'_>, is_probe: bool) -> Result<Handled, HandlerError> {
         match next.run(message) {
             Ok(Handled::Done) => {
                 self.note_success(message, is_probe);
@@ -185,16 +189,35 @@ impl Middleware for CircuitBreaker {
             }
         }
     }
+}
 
-    fn check_settings(&self, _is_ordered_by_key: bool, is_round_mover: bool) -> Result<(), String> {
-        if is_round_mover {
-            return Err(
-                "would see no failure from a `PoisonQueue` or `DelayedRetry` within it: add it after them".into()
-            );
+impl Middleware for CircuitBreaker {
+    fn handle(&self, message: &Received, next: Next<'_>) -> Result<Handled, HandlerError> {
+        let is_probe = self.admit().map_err(|rest| HandlerError::postponed("the circuit breaker is open", rest))?;
+        self.run(message, next, is_probe)
+    }
+}
+
+impl BuiltIn for CircuitBreaker {
+    fn check(&self, placement: Placement) -> Result<(), &'static str> {
+        if placement.is_round_mover {
+            return Err("would see no failure from a `PoisonQueue` or `DelayedRetry` within it: add it after them");
         }
         match self.failures == 0 || self.probe_interval.is_zero() {
-            true => Err("needs a number of failures and a probe interval that are not 0".into()),
+            true => Err("needs a number of failures and a probe interval that are not 0"),
             false => Ok(()),
         }
+    }
+
+    fn admits_batches(&self) -> bool {
+        !self.is_open()
+    }
+
+    /// The message has been run, so it is not held back even if the breaker has opened since.
+    fn after_batch(&self, message: &Received, next: Next<'_>) -> Result<Handled, HandlerError> {
+        if next.has_batch_result(|batch| batch.result.is_err() && batch.has_any_succeeded) {
+            self.note_bad(message);
+        }
+        self.run(message, next, false)
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
-use super::chain::{Handled, Middleware, Next};
+use super::chain::{BuiltIn, Handled, Middleware, Next, Placement};
 use crate::pubsub::error::HandlerError;
 use crate::pubsub::format::fingerprint::Fingerprint;
 use crate::pubsub::subscribing::Received;
@@ -65,6 +65,15 @@ impl Deduplicate {
     /// Tells messages apart by something other than their ids. One with no key is always handled.
     pub fn key(self, key: impl Fn(&Received) -> Option<String> + Send + Sync + 'static) -> Deduplicate {
         Deduplicate { key: Arc::new(key), ..self }
+    }
+}
+
+impl BuiltIn for Deduplicate {
+    fn check(&self, placement: Placement) -> Result<(), &'static str> {
+        match placement.has_batches {
+            true => Err("can't take messages out of a batch: make the handler idempotent, as with an upsert by id"),
+            false => Ok(()),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::chain::{Handled, Middleware, Next};
+use super::chain::{BuiltIn, Handled, Middleware, Next, Placement};
 use super::retry_queues::RetryQueues;
 use crate::Text;
 use crate::contain::log_contained;
@@ -54,20 +54,22 @@ impl DelayedRetry {
     }
 }
 
-impl Middleware for DelayedRetry {
+impl BuiltIn for DelayedRetry {
+    fn check(&self, placement: Placement) -> Result<(), &'static str> {
+        match placement.is_ordered_by_key {
+            true => Err("would let later messages of a key overtake one that has failed: use `Preset::backoff`"),
+            false => Ok(()),
+        }
+    }
+
     fn moves_failures(&self) -> bool {
         true
     }
+}
 
+impl Middleware for DelayedRetry {
     fn works_on_batches(&self) -> bool {
         true
-    }
-
-    fn check_settings(&self, is_ordered_by_key: bool, _is_round_mover: bool) -> Result<(), String> {
-        match is_ordered_by_key {
-            true => Err("would let later messages of a key overtake one that has failed: use `Preset::backoff`".into()),
-            false => Ok(()),
-        }
     }
 
     fn handle(&self, message: &Received, next: Next<'_>) -> Result<Handled, HandlerError> {

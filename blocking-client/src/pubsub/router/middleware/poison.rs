@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::chain::{Handled, Middleware, Next};
+use super::chain::{BuiltIn, Handled, Middleware, Next};
 use crate::contain::{describe, log_contained};
 use crate::log_target::PUBSUB;
 use crate::pubsub::error::{Fault, HandlerError};
@@ -147,11 +147,13 @@ impl PoisonQueue {
     }
 }
 
-impl Middleware for PoisonQueue {
+impl BuiltIn for PoisonQueue {
     fn moves_failures(&self) -> bool {
         true
     }
+}
 
+impl Middleware for PoisonQueue {
     fn works_on_batches(&self) -> bool {
         true
     }

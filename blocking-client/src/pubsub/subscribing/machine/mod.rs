@@ -17,6 +17,7 @@
 mod batches;
 mod command;
 mod fate;
+mod growth;
 mod held;
 mod history;
 mod keys;
@@ -37,6 +38,7 @@ use self::batches::Candidates;
 pub(crate) use self::command::{Attempt, CopyKind, CopyRequest, DeliveryId, Request, Task, Written};
 use self::command::{Command, write_commands};
 pub(crate) use self::fate::{Fate, Verdict};
+use self::growth::Growth;
 use self::held::{AfterPause, Held, Messages};
 pub(crate) use self::keys::Key;
 use self::prefetch::{Load, Prefetch};
@@ -53,6 +55,7 @@ const MOST_WAITING_WITHOUT_PREFETCH: usize = 100;
 pub(crate) struct Machine {
     rules: Rules,
     prefetch: Prefetch,
+    growth: Growth,
     messages: Messages,
     hold_back: HoldBack,
     status: ConsumerStatus,
@@ -78,6 +81,7 @@ impl Machine {
         };
         Machine {
             prefetch: Prefetch::new(rules.sizing(), workers, now),
+            growth: Growth::default(),
             messages: Messages::new(rules.is_keyed()),
             rules,
             hold_back: HoldBack::default(),
@@ -112,8 +116,7 @@ impl Machine {
 
     /// Whether [`read_session`](Self::read_session) is due as soon as the consumer is readable.
     pub(crate) fn awaits_deliveries(&self) -> bool {
-        let least = if self.rules.is_keyed() { MOST_WAITING_WITHOUT_PREFETCH } else { 1 };
-        self.end.is_none() && self.has_room(least.max(self.rules.batch_size()))
+        self.end.is_none() && self.has_room(self.rules.batch_size())
     }
 
     pub(crate) fn has_commands(&self) -> bool {
@@ -244,6 +247,7 @@ impl Machine {
         if self.stop.is_none() {
             self.stop = Some(Stop::begin(&self.rules, &mut self.commands, now));
             self.prefetch.stop_changing();
+            self.growth.end_drain();
         }
     }
 
@@ -267,6 +271,11 @@ impl Machine {
 
     pub(crate) fn workers(&self) -> usize {
         self.prefetch.takers() / self.rules.batch_size()
+    }
+
+    /// How many workers can have messages at once, if the prefetch never changes.
+    pub(crate) fn most_workers(&self) -> Option<usize> {
+        self.rules.most_workers()
     }
 
     pub(crate) fn set_workers(&mut self, workers: usize) {
@@ -314,7 +323,8 @@ impl Machine {
             self.messages.next_end_of_pause().into_iter().chain(self.hold_back.next_timeout()).chain(to_come).min();
         let copy = self.messages.next_copy_deadline();
         let stop = self.stop.as_ref().and_then(Stop::next_timeout);
-        [pause.filter(|_| self.stop.is_none()), copy, stop, self.prefetch.next_timeout()].into_iter().flatten().min()
+        let prefetch = self.prefetch.next_timeout().into_iter().chain(self.growth.next_timeout()).min();
+        [pause.filter(|_| self.stop.is_none()), copy, stop, prefetch].into_iter().flatten().min()
     }
 
     /// Takes every step that is due.
@@ -339,7 +349,8 @@ impl Machine {
                 self.messages.bring_back(usize::from(!self.messages.has_keys_to_read()));
             }
             self.adjust_prefetch(now);
-            self.prefetch.is_filling()
+            self.grow_prefetch(now);
+            self.prefetch.is_filling() || self.growth.is_draining()
         };
         if !holds_settlements_back {
             self.send_settlements();
@@ -359,6 +370,14 @@ impl Machine {
         }
     }
 
+    fn grow_prefetch(&mut self, now: Instant) {
+        if !self.may_begin() {
+            self.growth.end_drain();
+        } else if let Some(size) = self.growth.poll_change(&mut self.prefetch, &self.messages, &self.rules, now) {
+            self.commands.push_back(Command::Restart(size));
+        }
+    }
+
     fn may_begin(&self) -> bool {
         !self.is_paused && self.stop.is_none() && !self.is_resting()
     }
@@ -367,8 +386,9 @@ impl Machine {
     fn next_place(&self) -> Option<usize> {
         let first = self.hold_back.next_place(&self.messages, &self.rules)?;
         let Some(candidates) = self.candidates(first) else { return Some(first) };
-        // Pausing messages may take up the prefetch that the batch would need.
-        let cannot_grow = self.messages.parked() > 0 && self.prefetch.is_full() && self.messages.running().len() == 0;
+        // Pausing messages, or those that a drain has finished, may take up the prefetch that the batch would need.
+        let is_crowded = self.messages.parked() > 0 && self.messages.running().len() == 0;
+        let cannot_grow = (is_crowded || self.growth.is_draining()) && self.prefetch.is_full();
         let is_ready = candidates.due() <= self.now || cannot_grow || candidates.is_full();
         (is_ready && !self.messages.has_keys_to_read()).then_some(first)
     }

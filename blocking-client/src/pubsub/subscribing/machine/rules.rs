@@ -63,6 +63,12 @@ impl Takers {
                 "has a batch size of {size}, which a prefetch of {prefetch} would never fill: leave the prefetch unset"
             ));
         }
+        if is_keyed && preset.prefetch == Some(0) {
+            return refuse(
+                "is ordered by key, so with `prefetch(0)` one slow key could bring the whole queue into memory: leave \
+                 the prefetch unset, or give it the most messages that may wait here",
+            );
+        }
         // A quorum queue takes an exclusive consumer, but lets others in beside it.
         let has_one_consumer = |queue: &Queue| {
             let is_quorum = queue.arguments().get_str("x-queue-type") == Some("quorum");
@@ -87,11 +93,29 @@ fn is_stream(preset: &Preset, queue: Option<&Queue>) -> bool {
         || preset.consumer_arguments.get("x-stream-offset").is_some()
 }
 
+/// The prefetch of a consumer that can't be replaced at will.
+#[derive(Clone, Copy, Debug)]
+enum StaticPrefetch {
+    WorkersAnd(usize),
+    AtLeast(usize),
+}
+
+impl StaticPrefetch {
+    fn for_workers(self, workers: usize) -> usize {
+        match self {
+            StaticPrefetch::WorkersAnd(read_ahead) => workers.saturating_add(read_ahead),
+            StaticPrefetch::AtLeast(least) => workers.max(least),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
     takers: Takers,
     sizing: Sizing,
     first_prefetch: u16,
+    /// If the prefetch can [grow](super::growth).
+    growth: Option<StaticPrefetch>,
     limit: Limit,
     max_attempts: Option<u32>,
     has_dead_letters: bool,
@@ -130,23 +154,25 @@ impl Rules {
         };
         // The read-ahead stays below the limit. If each start handles one message, restarts then take no prefetched
         // message to the limit.
-        let read_ahead = match limit {
+        let static_prefetch = match limit {
+            _ if !preset.reads_ahead => StaticPrefetch::WorkersAnd(0),
             Limit::Declared(limit) if is_alone && takers != Takers::Inbox => {
-                Some(limit.min(DEFAULT_DELIVERY_LIMIT).saturating_sub(1))
+                StaticPrefetch::WorkersAnd(limit.min(DEFAULT_DELIVERY_LIMIT).saturating_sub(1) as usize)
             }
-            _ => None,
+            _ => StaticPrefetch::AtLeast(FIXED_PREFETCH),
         };
+        let can_grow = preset.prefetch.is_none()
+            && takers != Takers::Inbox
+            && has_single_consumer
+            && !preset.exclusive
+            && !is_stream(preset, queue)
+            && queue.is_some_and(|queue| !queue.is_auto_delete());
         let (sizing, first_prefetch) = match (preset.prefetch, can_restart) {
             (Some(prefetch), _) => (Sizing::Fixed, prefetch.into()),
             (None, true) if !preset.reads_ahead => (Sizing::OneForEachTaker, workers),
             (None, true) if matches!(limit, Limit::Declared(..LOW_LIMIT)) => (Sizing::OneForEachTaker, 1),
             (None, true) => (Sizing::Measured, 1),
-            (None, false) if !preset.reads_ahead => (Sizing::Fixed, workers),
-            (None, false) => (
-                Sizing::Fixed,
-                read_ahead
-                    .map_or(workers.max(FIXED_PREFETCH), |read_ahead| workers.saturating_add(read_ahead as usize)),
-            ),
+            (None, false) => (Sizing::Fixed, static_prefetch.for_workers(workers)),
         };
         // At this limit a stop renews all that it holds, and the copies come back until the consumer is cancelled.
         let would_renew_for_ever = limit == Limit::Declared(0) && preset.prefetch == Some(0);
@@ -154,6 +180,7 @@ impl Rules {
             takers,
             sizing,
             first_prefetch: first_prefetch.try_into().unwrap_or(u16::MAX),
+            growth: can_grow.then_some(static_prefetch),
             limit,
             max_attempts: preset.max_attempts,
             has_dead_letters,
@@ -170,6 +197,17 @@ impl Rules {
 
     pub(crate) fn first_prefetch(&self) -> u16 {
         self.first_prefetch
+    }
+
+    /// The prefetch of a single active consumer for this many messages at once, if it can be changed.
+    pub(super) fn grown_prefetch(&self, at_once: usize) -> Option<u16> {
+        self.growth.map(|prefetch| prefetch.for_workers(at_once).try_into().unwrap_or(u16::MAX))
+    }
+
+    /// How many workers can have messages at once, if the prefetch never changes.
+    pub(crate) fn most_workers(&self) -> Option<usize> {
+        let is_limited = self.sizing == Sizing::Fixed && self.growth.is_none() && self.first_prefetch > 0;
+        is_limited.then(|| usize::from(self.first_prefetch).div_ceil(self.batch_size()))
     }
 
     pub(crate) fn takers(&self) -> Takers {

@@ -287,6 +287,7 @@ impl Plan {
         if self.mix == Mix::Random && rng.u8(..4) == 0 {
             self.keys = Some(pick(rng, &[1, 2, 3, 10]));
             self.has_single_consumer = self.storage != Storage::Stream;
+            self.prefetch.take_if(|prefetch| *prefetch == 0);
         }
         if rng.u8(..5) == 0 {
             let size = pick(rng, &[2, 5, 20]);

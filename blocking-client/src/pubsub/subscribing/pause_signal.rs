@@ -1,0 +1,36 @@
+//! Ends the waits of a subscription's workers when it is paused.
+
+use crossbeam_channel::Receiver;
+
+use crate::sync::{Doorbell, Mutex, lock};
+
+/// Nothing is ever sent on its doorbell. A pause drops that, which wakes all who wait.
+#[derive(Debug)]
+pub(crate) struct PauseSignal(Mutex<(Option<Doorbell>, Receiver<()>)>);
+
+fn not_paused() -> (Option<Doorbell>, Receiver<()>) {
+    let (doorbell, receiver) = Doorbell::new();
+    (Some(doorbell), receiver)
+}
+
+impl Default for PauseSignal {
+    fn default() -> PauseSignal {
+        PauseSignal(Mutex::new(not_paused()))
+    }
+}
+
+impl PauseSignal {
+    pub(super) fn set(&self, is_paused: bool) {
+        let mut ends = lock(&self.0);
+        if is_paused {
+            ends.0 = None;
+        } else if ends.0.is_none() {
+            *ends = not_paused();
+        }
+    }
+
+    /// Ready if it is paused now, or else from the next pause on.
+    pub(crate) fn paused(&self) -> Receiver<()> {
+        lock(&self.0).1.clone()
+    }
+}
