@@ -30,10 +30,10 @@ pub(crate) fn delayed<'a>(
 }
 
 /// Fails if these are the headers of a delayed message that has waited in its queue for longer than its expiration.
-pub(crate) fn check_expiration(headers: &Table) -> Result<()> {
+pub(crate) fn check_expiration(headers: &Table, clock: impl FnOnce() -> SystemTime) -> Result<()> {
     let Some((expiration, due)) = expiration_and_due_time(headers) else { return Ok(()) };
     // The broker cuts the time to whole seconds.
-    let waited = SystemTime::now().duration_since(due).unwrap_or_default().saturating_sub(Duration::from_secs(1));
+    let waited = clock().duration_since(due).unwrap_or_default().saturating_sub(Duration::from_secs(1));
     match waited > expiration {
         true => Err(Error::new(ErrorKind::Timeout, format!("the message expired {expiration:?} after it was due"))),
         false => Ok(()),

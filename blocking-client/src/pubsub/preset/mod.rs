@@ -5,7 +5,7 @@ mod publishing;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use self::backoff::Backoff;
 pub use self::publishing::Publishing;
@@ -351,8 +351,17 @@ impl Preset {
         marshalled.map_err(|error| error.into_error(format!("message {id:?} can't be marshalled")))
     }
 
-    pub(crate) fn unmarshal(&self, mut incoming: Incoming<'_>) -> Result<Envelope> {
-        incoming.properties().headers().map_or(Ok(()), check_expiration)?;
+    pub(crate) fn unmarshal(&self, incoming: Incoming<'_>) -> Result<Envelope> {
+        self.unmarshal_by_clock(incoming, SystemTime::now)
+    }
+
+    /// The clock tells whether a delayed message has expired.
+    pub(crate) fn unmarshal_by_clock(
+        &self,
+        mut incoming: Incoming<'_>,
+        clock: impl FnOnce() -> SystemTime,
+    ) -> Result<Envelope> {
+        incoming.properties().headers().map_or(Ok(()), |headers| check_expiration(headers, clock))?;
         let unmarshalled = catching(|| {
             self.on_incoming.iter().for_each(|hook| hook(&mut incoming));
             self.marshaler.unmarshal(&incoming)

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use super::machine::Attempt;
 use super::pause_signal::PauseSignal;
@@ -64,6 +65,15 @@ impl Received {
 
     /// Unmarshals a delivery, which runs the application's code.
     pub(super) fn read(attempt: &Attempt, origin: &Arc<Origin>, preset: &Preset) -> Result<Received> {
+        Received::read_by_clock(attempt, origin, preset, SystemTime::now)
+    }
+
+    pub(super) fn read_by_clock(
+        attempt: &Attempt,
+        origin: &Arc<Origin>,
+        preset: &Preset,
+        clock: impl FnOnce() -> SystemTime,
+    ) -> Result<Received> {
         let incoming = Incoming::new(&attempt.content)?;
         let carried = incoming
             .properties()
@@ -71,7 +81,7 @@ impl Received {
             .map_or([0; 2], |headers| [ATTEMPTS, FAILURES].map(|name| count(headers, name)));
         Ok(Received {
             attempt: [carried[0], carried[1], attempt.earlier].into_iter().fold(1, u32::saturating_add),
-            envelope: preset.unmarshal(incoming)?,
+            envelope: preset.unmarshal_by_clock(incoming, clock)?,
             origin: Arc::clone(origin),
             content: Some(Arc::clone(&attempt.content)),
             address: OnceLock::new(),

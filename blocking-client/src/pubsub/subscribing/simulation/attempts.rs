@@ -44,11 +44,18 @@ impl World {
         }
     }
 
+    /// It fails without a handler, so it has no place in any order.
+    pub(super) fn note_refusal(&mut self, number: usize, link: Option<LinkId>) {
+        self.ledger.messages[number].open_delivery(link).for_each(|delivery| delivery.was_begun = true);
+    }
+
     pub(super) fn note_ending(&mut self, number: usize, attempt: u32, ending: Ending) {
         let message = &mut self.ledger.messages[number];
         match ending {
             Ending::Done => message.is_handled = true,
-            Ending::Failed | Ending::FailedForGood | Ending::Declined => message.failures.push(attempt),
+            Ending::Failed | Ending::FailedForGood | Ending::Expired | Ending::Declined => {
+                message.failures.push(attempt)
+            }
             Ending::Postponed => {}
             Ending::Killed => message.kills_when_calm += u32::from(self.is_calm),
         }
@@ -109,7 +116,7 @@ impl World {
                 !message.is_published || message.is_handled || message.is_given_up || message.has_died_at_limit;
             // RabbitMQ 4.3 then goes on with the next consumer, and leaves the old one what has not timed out yet.
             let has_had_timeout = message.deliveries.iter().any(|it| self.has_had_silent_timeout(it.link));
-            let may_be_overtaken = is_over || message.was_renewed || has_had_timeout;
+            let may_be_overtaken = is_over || message.was_renewed || message.delayed_at.is_some() || has_had_timeout;
             require!(may_be_overtaken, "order by key holds", "{number} before {earlier} at {:?}", self.time());
             if message.is_handled && !message.failures.is_empty() {
                 self.reach("a key waits for a message that has failed");
@@ -147,6 +154,7 @@ impl World {
                 && self.ledger.messages[number].deliveries.len() > 1;
             let may_be_overtaken = is_over
                 || message.was_renewed
+                || message.delayed_at.is_some()
                 || (!is_one_by_one && matches!(message.nature, Nature::PostponedAtFirst(_)))
                 || message.deliveries.iter().any(was_out_of_reach)
                 || are_both_returned

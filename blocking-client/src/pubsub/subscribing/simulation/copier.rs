@@ -1,7 +1,7 @@
 //! Stands in for the thread that publishes copies. It makes the real copies, and sends them on a session of its own.
 
 use std::collections::VecDeque;
-use std::time::{Instant, UNIX_EPOCH};
+use std::time::Instant;
 
 use harebell_core::session::{Answer, ChannelKey, Mode, Request, Signal};
 use harebell_testkit::engine::LinkId;
@@ -155,7 +155,7 @@ impl Copier {
         };
         let mut has_sent = false;
         for job in self.jobs.iter_mut().filter(|job| job.sequence.is_none()) {
-            let copy = self.copies.make(&job.request, Some(COPIER), UNIX_EPOCH + world.time()).expect("it is readable");
+            let copy = self.copies.make(&job.request, Some(COPIER), world.wall_clock()).expect("it is readable");
             job.sequence = copy.and_then(|copy| session.publish(channel, &copy).ok().flatten());
             has_sent = true;
         }

@@ -19,7 +19,8 @@ impl World {
     }
 
     fn is_rejected(&self, message: &Message) -> bool {
-        !message.failures.is_empty() && (message.nature == Nature::FailsForGood || !self.plan.requeue)
+        message.has_expired
+            || (!message.failures.is_empty() && (message.nature == Nature::FailsForGood || !self.plan.requeue))
     }
 
     /// The broker has taken a message out of its queue.

@@ -37,7 +37,11 @@ impl World {
                 process.stop(self);
             }
             Fault::PauseOrResume if has_workers => process.set_paused(!process.is_paused(), self),
-            Fault::ChangeWorkers if has_workers => process.set_workers(self.plan.rng.usize(1..=8), self),
+            Fault::ChangeWorkers if has_workers => {
+                // A single active consumer starts with room for 19 more.
+                let most = if self.plan.has_single_consumer { 40 } else { 8 };
+                process.set_workers(self.plan.rng.usize(1..=most), self);
+            }
             Fault::Alarm => self.set_alarm(!self.has_alarm),
             Fault::RefuseCopies => self.refuse_copies(!self.refuses_copies),
             Fault::DeleteDeadQueue if self.engine.queue(DEAD_QUEUE).is_some() => {

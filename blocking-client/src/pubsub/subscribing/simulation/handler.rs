@@ -13,6 +13,8 @@ pub(super) enum Ending {
     Postponed,
     Failed,
     FailedForGood,
+    /// It is refused before the handler.
+    Expired,
     Killed,
 }
 

@@ -26,12 +26,15 @@ impl World {
     fn enter(&mut self, record: Record) {
         let now = self.now;
         match record {
+            Record::Enqueued { queue, .. } | Record::Died { queue, .. } if queue != QUEUE && queue != DEAD_QUEUE => {}
             Record::Enqueued { queue, body, .. } => {
                 trace!(self, "    {queue} takes {}", number_of(&body));
                 let message = &mut self.ledger.messages[number_of(&body)];
                 message.was_copied |= message.is_published && queue == QUEUE;
                 message.is_published = true;
                 message.entered_after = message.deliveries.len();
+                message.has_been_a_letter |= queue == DEAD_QUEUE;
+                self.note_arrival(number_of(&body));
             }
             Record::Delivered { link, channel, tag, body, .. } => {
                 trace!(self, "    {} is delivered on {link:?}", number_of(&body));

@@ -49,6 +49,13 @@ pub(super) struct Message {
     pub(super) failures: Vec<u32>,
     pub(super) kills_when_calm: u32,
     pub(super) confirmed_copies: usize,
+    /// When it was sent to the delay queues.
+    pub(super) delayed_at: Option<Instant>,
+    /// When it first came into its queue.
+    pub(super) due_at: Option<Instant>,
+    pub(super) has_expired: bool,
+    /// It has come into the dead-letter queue.
+    pub(super) has_been_a_letter: bool,
     pub(super) is_published: bool,
     pub(super) is_handled: bool,
     /// A subscriber has decided that it is not to be tried again.
@@ -91,6 +98,10 @@ impl Ledger {
             failures: Vec::new(),
             kills_when_calm: 0,
             confirmed_copies: 0,
+            delayed_at: None,
+            due_at: None,
+            has_expired: false,
+            has_been_a_letter: false,
             is_published: false,
             is_handled: false,
             is_given_up: false,

@@ -6,15 +6,17 @@
 //! | Layer | Files |
 //! |---|---|
 //! | The loop | `run`, `faults` |
-//! | A subscriber | `process`, `subscription`, `watch`, `copier` |
-//! | The rules | `attempts`, `journal`, `deaths`, `losses`, `handler` |
+//! | A subscriber | `process`, `subscription`, `batches`, `watch`, `copier` |
+//! | The rules | `attempts`, `journal`, `deaths`, `delays`, `losses`, `handler` |
 //! | What they share | `world`, `ledger`, `operator`, `client` |
 //! | The start and the end | `plan`, `report` |
 
 mod attempts;
+mod batches;
 mod client;
 mod copier;
 mod deaths;
+mod delays;
 mod faults;
 mod handler;
 mod journal;
@@ -40,7 +42,12 @@ const USUAL_SEEDS: Range<u64> = 0..400;
 
 /// Each must come up in one run of 200.
 const CASES: &[&str] = &[
+    "a bad message is isolated",
     "a batch is full",
+    "a batch is given up as an outage",
+    "a delayed message expires",
+    "a delayed message outlives a delay longer than its expiration",
+    "a single active consumer's prefetch grows",
     "a batch is not waited for any longer",
     "a key waits for a message that has failed",
     "a message is postponed",

@@ -1,14 +1,17 @@
 //! Sets the broker up and publishes the messages. Its network takes no time, and never fails.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use harebell_core::session::{Answer, ChannelKey, Mode, Request, Signal, Ticket};
 use harebell_testkit::engine::Engine;
 use harebell_testkit::{Options, Permissions, Policy as BrokerPolicy, QueueKind};
 
 use super::client::Client;
-use super::plan::{DEAD_QUEUE, Plan, Policy, QUEUE, Storage};
-use crate::{Message, Queue};
+use super::plan::{DEAD_QUEUE, Delayed, Plan, Policy, QUEUE, Storage};
+use crate::pubsub::Preset;
+use crate::pubsub::format::delayed::delayed;
+use crate::pubsub::layout::delay::Delay;
+use crate::{Message, Queue, Topology};
 
 /// Copies are published under a login of their own, so that only they lose the permission to write.
 pub(super) const COPIER: &str = "copier";
@@ -22,6 +25,7 @@ pub(super) fn start_broker(plan: &Plan, now: Instant) -> Engine {
     if plan.storage == Storage::WatermillOnQuorum {
         options = options.default_queue_type("/", QueueKind::Quorum);
     }
+    let options = options.start_time(UNIX_EPOCH);
     Engine::new(options.consumer_timeout(plan.consumer_timeout.unwrap_or(Duration::from_secs(86_400))), now)
 }
 
@@ -80,7 +84,36 @@ impl Operator {
     /// A message's body is its number.
     pub(super) fn publish(&mut self, number: usize, engine: &mut Engine, now: Instant) {
         let message = Message::new(number.to_string()).to_exchange("", QUEUE);
-        self.client.session.publish(self.channel, &message).expect("the operator can publish");
+        self.send(&message, engine, now);
+    }
+
+    /// It declares the real delay queues, and sends what a publisher would.
+    pub(super) fn publish_delayed(
+        &mut self,
+        number: usize,
+        how: Delayed,
+        preset: &Preset,
+        engine: &mut Engine,
+        now: Instant,
+    ) {
+        let names = preset.names(QUEUE).expect("the topic is valid");
+        let queues = &preset.layout.delay_queues;
+        let exit = queues.exit(&names, true).expect("the prefix is valid");
+        let delay = Delay::new(how.delay, None).expect("it is short");
+        self.declare_topology(&queues.for_exit(&exit), engine, now);
+        delay.levels().for_each(|level| self.declare_topology(&queues.for_level(level), engine, now));
+        let message = Message::new(number.to_string()).expiration(how.expiration);
+        self.send(&delayed(message, delay, &names, queues, &exit), engine, now);
+    }
+
+    fn declare_topology(&mut self, topology: &Topology, engine: &mut Engine, now: Instant) {
+        topology.exchanges().iter().for_each(|it| self.call(Request::DeclareExchange(it.clone()), engine, now));
+        self.declare(topology.queues(), engine, now);
+        topology.bindings().iter().for_each(|it| self.call(Request::Bind(it.clone()), engine, now));
+    }
+
+    fn send(&mut self, message: &Message, engine: &mut Engine, now: Instant) {
+        self.client.session.publish(self.channel, message).expect("the operator can publish");
         while self.client.step(engine, now) {}
     }
 

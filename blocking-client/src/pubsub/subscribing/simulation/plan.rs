@@ -1,5 +1,6 @@
 //! What a seed makes of a run: the broker, the preset, the processes, the messages and the kinds of fault.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -72,6 +73,14 @@ pub(super) enum Nature {
     AlwaysFails,
     /// Its process dies while it is being handled.
     Kills,
+}
+
+/// How a message is published with a delay.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Delayed {
+    pub(super) delay: Duration,
+    /// From when it is due.
+    pub(super) expiration: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -153,6 +162,8 @@ pub(super) struct Plan {
     pub(super) has_uneven_jobs: bool,
     /// Each is given to one message. The others are healthy.
     pub(super) natures: Vec<Nature>,
+    /// By the message's number.
+    pub(super) delayed: BTreeMap<usize, Delayed>,
 
     pub(super) fault_kinds: Vec<Fault>,
     pub(super) faults: usize,
@@ -188,6 +199,7 @@ impl Plan {
             job_time: millis(pick(rng, &[0, 1, 10, 50, 150, 400, 1500, 6000])),
             has_uneven_jobs: false,
             natures: Vec::new(),
+            delayed: BTreeMap::new(),
             fault_kinds: Vec::new(),
             faults: 0,
             fault_gap: millis(400),
@@ -195,7 +207,7 @@ impl Plan {
         match rng.u8(..20) {
             0..3 => plain.heavy(rng).with_handler(rng),
             3 => plain.steady(rng),
-            _ => plain.with_settings(rng).with_messages(rng).with_faults(rng).with_handler(rng),
+            _ => plain.with_settings(rng).with_messages(rng).with_faults(rng).with_handler(rng).with_delays(rng),
         }
     }
 
@@ -296,6 +308,32 @@ impl Plan {
         }
         if self.mix == Mix::Random && rng.u8(..5) == 0 {
             self.natures.extend((0..3).map(|_| Nature::PostponedAtFirst(pick(rng, &[1, 3, 30]))));
+        }
+        if self.mix == Mix::Random
+            && let Some(batching) = &mut self.batching
+            && self.prefetch.is_none()
+            && rng.u8(..3) == 0
+        {
+            // To a large batch, that looks like an outage.
+            batching.size = 20;
+            self.natures.extend((0..3 * self.messages).map(|_| Nature::FailsAtFirst(1)));
+        }
+        if self.has_single_consumer && self.prefetch.is_none() && rng.u8(..3) == 0 {
+            // A backlog that outlasts a change of the workers.
+            self.messages += 60;
+            self.faults = self.faults.max(5);
+            self.fault_kinds.extend([Fault::ChangeWorkers; 2]);
+        }
+        self
+    }
+
+    fn with_delays(mut self, rng: &mut Rng) -> Plan {
+        if rng.u8(..5) == 0 {
+            for _ in 0..pick(rng, &[1, 3, 10]) {
+                let delay = millis(pick(rng, &[1, 250, 3000, 12_345]));
+                let expiration = millis(pick(rng, &[0, 500, 2000, 60_000]));
+                self.delayed.insert(rng.usize(..self.messages), Delayed { delay, expiration });
+            }
         }
         self
     }

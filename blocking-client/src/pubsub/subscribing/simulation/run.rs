@@ -84,7 +84,13 @@ impl Run {
 
     fn publish(&mut self) {
         while self.next_publish().is_some_and(|due| due <= self.world.now) {
-            self.world.operator.publish(self.published, &mut self.world.engine, self.world.now);
+            let World { operator, engine, ledger, plan, preset, now, .. } = &mut self.world;
+            if let Some(delayed) = plan.delayed.get(&self.published) {
+                ledger.messages[self.published].delayed_at = Some(*now);
+                operator.publish_delayed(self.published, *delayed, preset, engine, *now);
+            } else {
+                operator.publish(self.published, engine, *now);
+            }
             self.published += 1;
         }
         self.world.read_journal();
@@ -103,6 +109,9 @@ impl Run {
 
 /// Whether nothing is left to do.
 fn is_drained(world: &World) -> bool {
+    if world.awaits_delayed_messages() {
+        return false;
+    }
     if world.plan.storage == Storage::Stream {
         return world.ledger.messages.iter().all(|message| message.is_handled || message.is_given_up);
     }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use harebell_core::session::ConsumerKey;
 
+use super::batches::{BatchRun, Member};
 use super::client::Client;
 use super::copier::Copier;
 use super::handler::{Ending, error_text};
@@ -27,7 +28,8 @@ struct Job {
     number: usize,
     attempt: u32,
     ending: Ending,
-    ends_at: Instant,
+    /// `None` until its batch has an end for it.
+    ends_at: Option<Instant>,
 }
 
 pub(super) struct Subscription {
@@ -37,6 +39,7 @@ pub(super) struct Subscription {
     pub(super) copier: Copier,
     watch: Watch,
     jobs: Vec<Job>,
+    batches: Vec<BatchRun>,
     takers: usize,
     pub(super) is_paused: bool,
     stopped_at: Option<Instant>,
@@ -61,6 +64,7 @@ impl Subscription {
             copier: Copier::new(client.session.server(), world),
             watch: Watch::new(),
             jobs: Vec::new(),
+            batches: Vec::new(),
             takers: if world.plan.user == User::BatchInbox { BATCH } else { world.plan.takers },
             is_paused: false,
             stopped_at: None,
@@ -72,7 +76,14 @@ impl Subscription {
     }
 
     pub(super) fn next_timeout(&self) -> Option<Instant> {
-        self.jobs.iter().map(|job| job.ends_at).chain(self.timer()).chain(self.copier.next_timeout()).min()
+        let calls = self.batches.iter().map(BatchRun::call_ends_at);
+        self.jobs
+            .iter()
+            .filter_map(|job| job.ends_at)
+            .chain(calls)
+            .chain(self.timer())
+            .chain(self.copier.next_timeout())
+            .min()
     }
 
     pub(super) fn stop_deadline_once_done(&self) -> Option<Instant> {
@@ -142,11 +153,14 @@ impl Subscription {
             was_busy = true;
             self.update(client, world, |_, _| ());
         }
-        if let Some(place) = self.jobs.iter().position(|job| job.ends_at <= world.now) {
+        if let Some(place) = self.jobs.iter().position(|job| job.ends_at.is_some_and(|end| end <= world.now)) {
             was_busy = true;
             let job = self.jobs.remove(place);
             self.is_settling_batch = world.plan.user == User::BatchInbox && !self.jobs.is_empty();
             self.finish(job, client, world)?;
+        } else if let Some(place) = self.batches.iter().position(|batch| batch.call_ends_at() <= world.now) {
+            was_busy = true;
+            self.end_call(place, client, world);
         }
         self.idle_takers = self.idle_takers.min(self.free_takers());
         while self.free_takers() > self.idle_takers || (self.idle_takers > 0 && self.machine.has_work()) {
@@ -168,15 +182,16 @@ impl Subscription {
             }
             Some(Task::ReadKeys(attempts)) => {
                 let keys = world.plan.keys.expect("only then are keys read");
-                let key = |attempt: &Attempt| (attempt.id, Some((number_of(attempt.content.body()) % keys) as Key));
-                return self.update(client, world, |machine, _| machine.set_keys(attempts.iter().map(key).collect()));
+                let key = |attempt: &Attempt| (number_of(attempt.content.body()) % keys) as Key;
+                let read = attempts.iter().map(|it| (it.id, read(it, world).map(|_| key(it)))).collect();
+                return self.update(client, world, |machine, _| machine.set_keys(read));
             }
             Some(Task::Attempt(attempt)) => self.begin(&attempt, attempt.id, client, world),
             Some(Task::Batch(attempts)) => self.begin_batch(&attempts, client, world),
         }
         if is_batch {
             let wait = if self.jobs.len() == BATCH { world.plan.job_time } else { BATCH_TIMEOUT };
-            self.jobs.iter_mut().for_each(|job| job.ends_at = world.now + wait);
+            self.jobs.iter_mut().for_each(|job| job.ends_at = Some(world.now + wait));
         }
         match world.plan.user {
             User::BatchInbox if self.jobs.len() == BATCH => world.reach("an inbox's user holds 100"),
@@ -189,27 +204,51 @@ impl Subscription {
 
     fn begin(&mut self, attempt: &Attempt, batch: DeliveryId, client: &Client, world: &mut World) {
         let number = number_of(attempt.content.body());
-        let count = Received::read(attempt, &Default::default(), &world.preset).expect("it is readable").attempt();
+        let message = read(attempt, world);
+        world.check_expiration(number, message.is_none());
+        let Some(count) = message.map(|message| message.attempt()) else {
+            trace!(world, "process {} refuses {number} as expired", self.name);
+            world.note_refusal(number, client.link());
+            let (id, attempt, ends_at) = (attempt.id, attempt.earlier + 1, Some(world.now));
+            return self.jobs.push(Job { id, batch, number, attempt, ending: Ending::Expired, ends_at });
+        };
         let (ending, time) = world.attempt_at(number);
         trace!(world, "process {} begins attempt {count} at {number}: {ending:?} in {time:?}", self.name);
         require!(!self.is_paused, "nothing begins while paused", "{number}");
-        let has_same_key = |job: &Job| world.plan.keys.is_some_and(|keys| job.number % keys == number % keys);
+        let has_same_key = |job: &Job| {
+            job.ending != Ending::Expired && world.plan.keys.is_some_and(|keys| job.number % keys == number % keys)
+        };
         require!(!self.jobs.iter().any(has_same_key), "one message of a key runs at a time", "{number}");
         world.note_beginning(number, count, attempt.earlier, client.link());
-        self.jobs.push(Job { id: attempt.id, batch, number, attempt: count, ending, ends_at: world.now + time });
+        self.jobs.push(Job { id: attempt.id, batch, number, attempt: count, ending, ends_at: Some(world.now + time) });
     }
 
-    /// Its messages end together, each in its own way, as they do once the bad ones have been found.
     fn begin_batch(&mut self, attempts: &[Attempt], client: &Client, world: &mut World) {
         let size = world.plan.batching.expect("only then are there batches").size;
         require!((1..=size).contains(&attempts.len()), "a batch keeps to its size", "{}", attempts.len());
         world.reach(if attempts.len() == size { "a batch is full" } else { "a batch is not waited for any longer" });
         let start = self.jobs.len();
         attempts.iter().for_each(|attempt| self.begin(attempt, attempts[0].id, client, world));
-        let jobs = &mut self.jobs[start..];
-        let ends_at = jobs.iter().map(|job| job.ends_at).fold(world.now, Instant::max);
-        jobs.iter_mut().for_each(|job| job.ends_at = ends_at);
-        jobs.sort_by_key(|job| job.ending != Ending::Killed);
+        let mut members = Vec::new();
+        let mut ends_at = world.now;
+        for job in self.jobs[start..].iter_mut().filter(|job| job.ending != Ending::Expired) {
+            ends_at = job.ends_at.take().map_or(ends_at, |own| own.max(ends_at));
+            members.push(Member { id: job.id, number: job.number, ending: job.ending });
+        }
+        if !members.is_empty() {
+            self.batches.push(BatchRun::begin(members, ends_at - world.now, world.now));
+        }
+    }
+
+    fn end_call(&mut self, place: usize, client: &mut Client, world: &mut World) {
+        self.update(client, world, |_, _| ());
+        let batch = &mut self.batches[place];
+        for (id, ending) in batch.end_call(self.stopped_at.is_some(), |id| self.machine.is_still_in_hand(id), world) {
+            let job = self.jobs.iter_mut().find(|job| job.id == id).expect("it has had no end");
+            job.ending = ending;
+            job.ends_at = Some(world.now);
+        }
+        self.batches.retain(|batch| !batch.is_over());
     }
 
     fn finish(&mut self, job: Job, client: &mut Client, world: &mut World) -> Result<(), End> {
@@ -221,7 +260,7 @@ impl Subscription {
             Ending::Declined => Verdict::NotNow,
             Ending::Postponed => failure(Fault::Postponed { rest: millis(100), steps_aside: attempt % 2 == 1 }),
             Ending::Failed => failure(Fault::Passing),
-            Ending::FailedForGood => failure(Fault::Permanent),
+            Ending::FailedForGood | Ending::Expired => failure(Fault::Permanent),
             Ending::Killed => return Err(End::Kill),
         };
         let fate = self.update(client, world, |machine, now| machine.finish(id, verdict, now));
@@ -261,4 +300,9 @@ impl Subscription {
         self.watch.check_update(&self.snapshot(), written, client, world);
         changed
     }
+}
+
+/// `None` if it has expired.
+fn read(attempt: &Attempt, world: &World) -> Option<Received> {
+    Received::read_by_clock(attempt, &Default::default(), &world.preset, || world.wall_clock()).ok()
 }

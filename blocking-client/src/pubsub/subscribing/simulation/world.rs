@@ -1,6 +1,6 @@
 //! What all processes of a run share: the plan, the broker, the clock and the ledger.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use harebell_testkit::engine::Engine;
 
@@ -53,6 +53,11 @@ impl World {
 
     pub(super) fn time(&self) -> Duration {
         self.now - self.began
+    }
+
+    /// The same as the broker's.
+    pub(super) fn wall_clock(&self) -> SystemTime {
+        UNIX_EPOCH + self.time()
     }
 
     pub(super) fn reach(&mut self, case: &'static str) {
