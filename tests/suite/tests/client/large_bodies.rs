@@ -71,9 +71,12 @@ fn a_body_that_is_cut_midway_is_sent_again_whole(broker: &Subject) -> Result<()>
         channel.publish(Message::new(noise(size)).to(&queue).header("kept", 7).priority(3))?.wait()?;
 
         let delivery = channel.get(&queue)?.unwrap();
-        assert!(delivery.body() == noise(size) && proxy.accepted() > links);
+        assert!(delivery.body() == noise(size), "{} bytes came for {size}", delivery.body().len());
+        assert!(proxy.accepted() > links);
         assert_eq!((delivery.headers()?.get_i64("kept"), delivery.properties()?.priority()), (Some(7), Some(3)));
         delivery.ack()?;
+        // The answer shows that the broker has the ack, which the next cut could otherwise lose.
+        assert_eq!(channel.inspect_queue(&queue)?.message_count(), 0);
     }
     assert_eq!(channel.delete_queue(&queue)?, 0);
     Ok(())
