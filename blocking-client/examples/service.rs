@@ -1,7 +1,7 @@
 //! A service to copy. It appends the orders at `AMQP_URL` to `ORDERS_FILE`, and serves its probes at `HTTP_ADDRESS`.
 
 use std::sync::{Arc, OnceLock};
-use std::{env, error::Error, fs::File, io::Write, path::PathBuf, thread, time::Duration};
+use std::{env, error::Error, fs::File, io::Write, net::SocketAddr, path::PathBuf, thread, time::Duration};
 
 use harebell::pubsub::{Handler, HandlerError, Preset, Received, Subscriber, Workers};
 use harebell::{Config, ErrorKind, Queue, Recovery};
@@ -36,20 +36,22 @@ fn answer(path: &str, workers: Option<&Workers>, metrics: &PrometheusHandle) -> 
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    env_logger::init_from_env(env_logger::Env::new().default_filter_or("info"));
     let setting = |name, default: &str| env::var(name).unwrap_or_else(|_| default.into());
     let metrics = PrometheusBuilder::new().set_buckets(&[0.001, 0.01, 0.1, 1.0, 10.0])?.install_recorder()?;
     let upkeep = metrics.clone();
     thread::spawn(move || crossbeam_channel::tick(Duration::from_secs(5)).iter().for_each(|_| upkeep.run_upkeep()));
 
     let config = Config::from_uri(&setting("AMQP_URL", "amqp://localhost"))?;
-    let grace = Duration::from_secs(setting("GRACE_SECONDS", "25").parse()?);
+    let grace = Duration::from_secs(setting("GRACE_SECONDS", "25").parse().or(Err("GRACE_SECONDS is not a number"))?);
     let preset = Preset::work_queue().queue(Queue::single_active_consumer).shutdown_timeout(grace);
     let subscriber = Subscriber::open_with(config.recovery(Recovery::new().connect_in_background(true)), preset)?;
     let running = Arc::new(OnceLock::new());
     let (closing, probed) = (subscriber.clone(), running.clone());
     ctrlc::set_handler(move || drop(closing.close()))?; // on SIGTERM too; `wait` below has the result
     let http = oxhttp::Server::new(move |request| answer(request.uri().path(), probed.get(), &metrics));
-    let address: std::net::SocketAddr = setting("HTTP_ADDRESS", "127.0.0.1:9464").parse()?;
+    let address: SocketAddr =
+        setting("HTTP_ADDRESS", "127.0.0.1:9464").parse().or(Err("HTTP_ADDRESS is not IP:PORT"))?;
     http.bind(address).with_global_timeout(Duration::from_secs(10)).spawn()?;
 
     loop {

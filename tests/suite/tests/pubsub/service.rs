@@ -30,7 +30,9 @@ struct Service {
 
 impl Service {
     fn start(program: &Command, broker: &str, orders: &Path) -> Service {
-        Service::spawn(Command::new(program.get_program()), broker, orders)
+        let mut command = Command::new(program.get_program());
+        command.env("RUST_LOG", "off");
+        Service::spawn(command, broker, orders)
     }
 
     fn spawn(mut command: Command, broker: &str, orders: &Path) -> Service {
@@ -175,12 +177,15 @@ fn a_handler_that_outlasts_the_grace_period_loses_no_order(broker: &Subject) -> 
     run(Command::new("mkfifo").arg(&pipe));
     let mut database = fs::File::options().read(true).write(true).open(&pipe).unwrap();
     let mut command = Command::new(program.get_program());
-    command.env("GRACE_SECONDS", "1").stderr(Stdio::piped());
+    command.env("GRACE_SECONDS", "1").env_remove("RUST_LOG").stderr(Stdio::piped());
     let mut slow = Service::spawn(command, &url, &pipe);
     let errors = slow.process.0.stderr.take().unwrap();
     slow.await_status("/ready", 200);
     let publisher = Publisher::open_with(config, Preset::work_queue().queue(Queue::single_active_consumer))?;
     let order = |id| Envelope::from_json(&serde_json::json!({ "id": id, "customer": "a".repeat(1 << 20) })).unwrap();
+    publisher.publish("orders", Envelope::new("tea"))?;
+    let channel = publisher.connection().channel()?;
+    eventually("the bad order is dead", || Ok(channel.inspect_queue("orders.dead")?.message_count() == 1));
     publisher.publish_all("orders", [0, 1].map(order))?;
     let (first_byte, has_begun) = crossbeam_channel::bounded(1);
     thread::spawn(move || first_byte.send(database.read_exact(&mut [0]).map(|()| database)));
@@ -192,6 +197,7 @@ fn a_handler_that_outlasts_the_grace_period_loses_no_order(broker: &Subject) -> 
     assert!(start.elapsed() >= Duration::from_secs(1));
     let errors = io::read_to_string(errors).unwrap();
     assert!(status.code() == Some(1) && errors.contains("still being handled after 1s"), "{status}: {errors}");
+    assert!(errors.contains("of queue \"orders\" failed"), "the bad order was not logged: {errors}");
     let next = Service::start(&program, &url, &file);
     eventually("the next process has stored both", || Ok(file.exists() && stored(&file) == [0, 1]));
     next.terminate();
