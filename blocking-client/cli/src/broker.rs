@@ -133,14 +133,18 @@ impl Broker {
         Broker { url, endpoints: Vec::new(), timeout, namespace, management_url, is_management_url_foreign: false }
     }
 
-    /// The namespace, and the management API as the directory.
-    pub(crate) fn routing_options(&self) -> Result<RoutingOptions> {
+    /// The management API that is given, or else the one on the standard port.
+    pub(crate) fn management(&self) -> Result<Management> {
         let config = self.url_and_endpoints()?;
-        let management = match self.given_management_url() {
+        Ok(match self.given_management_url() {
             Some(url) => Management::with_url(&config, url)?,
             None => Management::new(&config)?,
-        };
-        Ok(RoutingOptions::new().namespace(&self.namespace).directory(management))
+        })
+    }
+
+    /// The namespace, and the management API as the directory.
+    pub(crate) fn routing_options(&self) -> Result<RoutingOptions> {
+        Ok(RoutingOptions::new().namespace(&self.namespace).directory(self.management()?))
     }
 
     /// For an answer that must be about this broker.

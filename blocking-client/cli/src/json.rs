@@ -68,7 +68,7 @@ fn reason(reason: &DeathReason) -> &str {
     }
 }
 
-fn seconds(time: Option<SystemTime>) -> Option<u64> {
+pub(crate) fn seconds(time: Option<SystemTime>) -> Option<u64> {
     Some(time?.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }
 

@@ -37,7 +37,7 @@ pub(crate) enum Command {
     Dead(dead::Dead),
     /// Find the settings of queues and policies that would lose messages; exit 1 if there are any
     Check(check::Check),
-    /// Serve an HTTP API and a web page for routing
+    /// Serve a web page and an HTTP API for queues, dead letters and routing
     Serve(serve::Serve),
     /// Print a script that lets a shell complete harebell's commands and options
     Completions(completions::Completions),

@@ -11,10 +11,13 @@ use crate::rig::Server;
 fn every_example_in_the_description_works() {
     let server = Server::demo();
     assert_eq!(server.get("/api/openapi.json").is(200), *DESCRIPTION);
-    for (method, path, body) in operations() {
+    let mut operations = operations();
+    // The others need what is deleted.
+    operations.sort_by_key(|(method, ..)| *method == "DELETE");
+    for (method, path, body) in operations {
         let reply = server.request(method, &path, &[], &body);
         // The fan-out has queues.
-        let expected = if method == "DELETE" { 409..410 } else { 200..300 };
+        let expected = if path == "/api/exchanges/order-paid" { 409..410 } else { 200..300 };
         assert!(expected.contains(&reply.status), "{method} {path}: {reply:?}");
     }
 }

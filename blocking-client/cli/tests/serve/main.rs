@@ -4,9 +4,11 @@
 
 mod access;
 mod api;
+mod cluster;
 mod contract;
 mod limits;
 mod openapi;
+mod operator;
 mod outages;
 mod page;
 mod process;

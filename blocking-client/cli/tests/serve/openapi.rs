@@ -48,7 +48,7 @@ pub(crate) fn check(method: &str, path: &str, body: &str, reply: &Reply) {
         return;
     }
     let mut segments: Vec<_> = path.split('?').next().unwrap().split('/').collect();
-    if let ["", "api", "exchanges", name, ..] = &mut segments[..] {
+    if let ["", "api", "exchanges" | "queues", name, ..] = &mut segments[..] {
         *name = "{name}";
     }
     let operation = &DESCRIPTION["paths"][segments.join("/")][method.to_lowercase()];
@@ -71,14 +71,15 @@ pub(crate) fn check(method: &str, path: &str, body: &str, reply: &Reply) {
     }
 }
 
-/// Each method and path, with a fan-out of the demo's for `{name}`, and the body that the description gives as example.
+/// Each method and path, with a fan-out or a queue of the demo's for `{name}`, and the body that the description gives as example.
 pub(crate) fn operations() -> Vec<(&'static str, String, String)> {
     let mut all = Vec::new();
     for (path, item) in DESCRIPTION["paths"].as_object().unwrap() {
         for method in METHODS {
             let Some(operation) = item.get(method.to_lowercase()) else { continue };
             let example = operation["requestBody"]["content"]["application/json"].get("example");
-            all.push((method, path.replace("{name}", "order-paid"), example.map(Value::to_string).unwrap_or_default()));
+            let name = if path.starts_with("/api/queues") { "payments.dead" } else { "order-paid" };
+            all.push((method, path.replace("{name}", name), example.map(Value::to_string).unwrap_or_default()));
         }
     }
     all

@@ -136,6 +136,12 @@ impl Server {
         self.post("/api/depths", json!({ "queues": [queue] })).is(200)["depths"][0]["ready"].take()
     }
 
+    /// A queue's entry in the overview, or null.
+    pub(crate) fn status_of(&self, queue: &str) -> Value {
+        let overview = self.get("/api/overview").is(200);
+        overview["queues"].as_array().unwrap().iter().find(|status| status["name"] == queue).cloned().into()
+    }
+
     pub(crate) fn is_available(&self) -> bool {
         self.get("/api/status").is(200)["broker"]["available"] == true
     }
@@ -197,6 +203,12 @@ impl VirtualHost {
     pub(crate) fn permit(&self, pattern: &str) {
         let permissions = json!({ "configure": pattern, "write": ".*", "read": ".*" }).to_string();
         assert!(self.manage("PUT", &format!("permissions/{}/guest", self.name), &permissions).status < 300);
+    }
+
+    /// Makes the queues whose names match be deleted once they are unused for this long.
+    pub(crate) fn expire(&self, pattern: &str, milliseconds: u32) {
+        let policy = json!({ "pattern": pattern, "apply-to": "queues", "definition": { "expires": milliseconds } });
+        self.manage("PUT", &format!("policies/{}/expiry", self.name), &policy.to_string()).is(201);
     }
 
     fn manage(&self, method: &str, path: &str, body: &str) -> Reply {

@@ -136,9 +136,18 @@ impl Cluster {
 
     /// As [`launch`](Self::launch), with lines added to each node's `rabbitmq.conf`.
     pub fn with_config(lines: &[&str]) -> Self {
+        Self::configured(lines, Plugins::Few)
+    }
+
+    /// As [`launch`](Self::launch), with the management plugin on each node.
+    pub fn with_management() -> Self {
+        Self::configured(&[], Plugins::Management)
+    }
+
+    fn configured(lines: &[&str], plugins: Plugins) -> Self {
         let scripts = Scripts::from_environment();
         let nodes = ports::lease(&scripts).map(|lease| Node::claim(&scripts, lease));
-        first_start(&scripts, "cluster", &nodes.each_ref().map(|node| node.port), lines, Plugins::Few);
+        first_start(&scripts, "cluster", &nodes.each_ref().map(|node| node.port), lines, plugins);
         Self { nodes }
     }
 

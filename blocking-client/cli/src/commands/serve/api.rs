@@ -1,4 +1,4 @@
-//! The routes under `/api`.
+//! The table of the routes under `/api`, and those that do routing.
 
 use std::sync::Arc;
 
@@ -8,22 +8,20 @@ use axum::http::{Method, StatusCode};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use harebell::routing::{FanoutName, QueueName};
+use harebell::routing::{FanoutName, QueueName, RoutingErrorKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::backend::Backend;
-use super::failure::{Code, Failure};
-use super::guard;
+use super::failure::{Answer, Code, Failure};
 use super::input::{Body, MAX_BODY, Named, Parameters};
+use super::once::Once;
 use super::requests::{Address, Publication, Reference};
-use super::responses;
 use super::token::Token;
+use super::{guard, letters, queues, reasons, responses};
 
 /// Each depth costs a round trip.
 const MAX_DEPTHS: usize = 500;
-
-type Answer<T = Json<Value>> = Result<T, Failure>;
 
 /// Takes every path that is not the page's, so that nothing is told to a client without the token.
 pub(super) fn routes(backend: Backend, token: Token) -> Router {
@@ -36,6 +34,16 @@ pub(super) fn routes(backend: Backend, token: Token) -> Router {
         .route("/api/exchanges/{name}/bind", post(bind))
         .route("/api/exchanges/{name}/unbind", post(unbind))
         .route("/api/queues", get(list_queues).post(create_queue))
+        .route("/api/queues/{name}", delete(queues::delete))
+        .route("/api/queues/{name}/peek", post(queues::peek))
+        .route("/api/queues/{name}/purge", post(queues::purge))
+        .route("/api/queues/{name}/dead/summary", post(letters::summary))
+        .route("/api/queues/{name}/dead/list", post(letters::list))
+        .route("/api/queues/{name}/dead/keys", post(letters::keys))
+        .route("/api/queues/{name}/dead/replay", post(letters::replay))
+        .route("/api/queues/{name}/dead/drop", post(letters::remove))
+        .route("/api/overview", get(queues::overview))
+        .route("/api/findings", get(queues::findings))
         .route("/api/depths", post(depths))
         .route("/api/preview", post(preview))
         .route("/api/publish", post(publish))
@@ -58,7 +66,7 @@ async fn status(State(backend): State<Backend>) -> Json<Value> {
     let outage = backend.outage();
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "namespace": backend.namespace(),
+        "namespace": backend.routing.namespace(),
         "demo": backend.is_demo,
         "broker": { "available": outage.is_none(), "reason": outage },
     }))
@@ -108,7 +116,15 @@ async fn create_exchange(
 }
 
 async fn delete_exchange(State(backend): State<Backend>, Named(name): Named) -> Answer<StatusCode> {
-    backend.call(move |routing| Ok(routing.delete_fanout(FanoutName::verbatim(&name))?)).await?;
+    let (directory, time) = (backend.directory.clone(), backend.connection.timeout());
+    let deleted = backend.call(move |routing| {
+        routing.delete_fanout(FanoutName::verbatim(&name)).map_err(|error| {
+            let topology = (error.kind() == RoutingErrorKind::InUse).then(|| directory.exchange(&name, time).ok());
+            let reason = topology.flatten().and_then(|topology| reasons::bound_exchanges(&topology, &name));
+            reason.map_or_else(|| error.into(), |reason| Failure::new(Code::InUse, reason))
+        })
+    });
+    deleted.await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -186,18 +202,28 @@ struct Preview {
 }
 
 async fn preview(State(backend): State<Backend>, Body(preview): Body<Preview>) -> Answer {
-    backend
-        .call(move |routing| Ok(Json(responses::queues(&routing.matches(&preview.address.resolve(routing)?)?))))
-        .await
+    let previewed = backend.call(move |routing| {
+        let queues = routing.matches(&preview.address.resolve(routing)?)?;
+        let mut answer = responses::queues(&queues);
+        answer["remark"] = preview.address.topic().and_then(|it| reasons::skipped_queues(routing, it, &queues)).into();
+        Ok(Json(answer))
+    });
+    previewed.await
 }
 
-async fn publish(State(backend): State<Backend>, Body(publication): Body<Publication>) -> Answer {
+async fn publish(State(backend): State<Backend>, _: Once, Body(publication): Body<Publication>) -> Answer {
     let published = backend.call(move |routing| {
         let published = match (&publication.address, &publication.retry) {
-            (Some(address), None) => routing.publish(&address.resolve(routing)?, publication.message()?)?,
-            (None, Some(earlier)) => routing.retry(&earlier.unconfirmed()?, publication.message()?)?,
+            (Some(address), None) => routing.publish(&address.resolve(routing)?, publication.message()?),
+            (None, Some(earlier)) => routing.retry(&earlier.unconfirmed()?, publication.message()?),
             _ => return Err(Failure::new(Code::InvalidRequest, "give exactly one of `address` and `retry`")),
         };
+        let published = published.map_err(|error| {
+            let topic = publication.address.as_ref().and_then(Address::topic);
+            let unmatched = topic.filter(|_| error.kind() == RoutingErrorKind::NoMatch);
+            let reason = unmatched.and_then(|topic| reasons::skipped_queues(routing, topic, &[]));
+            reason.map_or_else(|| error.into(), |reason| Failure::new(Code::NoMatch, reason))
+        })?;
         Ok(Json(responses::published(&published)))
     });
     published.await

@@ -1,5 +1,7 @@
 //! The API's one error shape, and the status and code that each failure gets.
 
+use std::error::Error;
+
 use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
@@ -10,6 +12,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::responses;
+
+pub(super) type Answer<T = Json<Value>> = Result<T, Failure>;
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,6 +30,9 @@ pub(super) enum Code {
     RequestTimeout,
     InUse,
     Conflict,
+    Refused,
+    NeedsCopies,
+    Repeated,
     BodyTooLarge,
     UnsupportedMediaType,
     Internal,
@@ -34,6 +41,7 @@ pub(super) enum Code {
     ManagementFailed,
     BrokerUnavailable,
     ManagementUnavailable,
+    QueueUnavailable,
     Busy,
 }
 
@@ -46,12 +54,14 @@ impl Code {
             Code::NoRoute | Code::MissingQueue | Code::MissingFanout | Code::NoMatch => StatusCode::NOT_FOUND,
             Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-            Code::InUse | Code::Conflict => StatusCode::CONFLICT,
+            Code::InUse | Code::Conflict | Code::Refused | Code::NeedsCopies | Code::Repeated => StatusCode::CONFLICT,
             Code::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             Code::Incomplete | Code::BrokerFailed | Code::ManagementFailed => StatusCode::BAD_GATEWAY,
-            Code::BrokerUnavailable | Code::ManagementUnavailable | Code::Busy => StatusCode::SERVICE_UNAVAILABLE,
+            Code::BrokerUnavailable | Code::ManagementUnavailable | Code::QueueUnavailable | Code::Busy => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         }
     }
 }
@@ -67,6 +77,32 @@ pub(super) struct Failure {
 impl Failure {
     pub(super) fn new(code: Code, message: impl Into<String>) -> Failure {
         Failure { code, message: message.into(), published: None }
+    }
+
+    /// A look that is refused only for want of `by_copy` has a code of its own, so that a client can offer that.
+    pub(super) fn of_peek(error: harebell::Error) -> Failure {
+        let failure = Failure::from(error);
+        let needs_copies = matches!(failure.code, Code::Refused) && failure.message.ends_with("replaced by a copy");
+        if needs_copies { Failure { code: Code::NeedsCopies, ..failure } } else { failure }
+    }
+
+    pub(super) fn of_directory(error: harebell::Error) -> Failure {
+        let code = if is_passing(error.kind()) { Code::ManagementUnavailable } else { Code::ManagementFailed };
+        Failure::new(code, format!("{error:#}"))
+    }
+}
+
+/// The failure of a job.
+impl From<harebell::Error> for Failure {
+    fn from(error: harebell::Error) -> Failure {
+        let mut causes = std::iter::successors(Some(&error), |&error| error.source()?.downcast_ref());
+        let code = match error.kind() {
+            ErrorKind::InvalidInput => Code::Refused,
+            kind if is_passing(kind) => Code::BrokerUnavailable,
+            _ if causes.any(|cause| cause.reply_code() == Some(ReplyCode::ACCESS_REFUSED)) => Code::AccessRefused,
+            _ => Code::BrokerFailed,
+        };
+        Failure::new(code, format!("{error:#}"))
     }
 }
 

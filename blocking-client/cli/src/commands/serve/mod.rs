@@ -1,5 +1,5 @@
-//! `harebell serve`: routing as an HTTP API, and a page that uses it. One thread speaks HTTP to every client, and hands
-//! the calls that block to others.
+//! `harebell serve`: routing and an operator's jobs as an HTTP API, and a page that uses it. One thread speaks HTTP to
+//! every client, and hands the calls that block to others.
 
 mod api;
 mod backend;
@@ -7,7 +7,13 @@ mod demo;
 mod failure;
 mod guard;
 mod input;
+mod jobs;
+mod letters;
+mod messages;
+mod once;
 mod page;
+mod queues;
+mod reasons;
 mod requests;
 mod responses;
 mod server;
@@ -22,6 +28,7 @@ use harebell::{Connection, Recovery};
 use tokio::sync::watch;
 
 use self::backend::{Backend, CALL_TIMEOUT};
+use self::jobs::Jobs;
 use self::token::Token;
 use crate::broker::Broker;
 use crate::diagnostics;
@@ -74,9 +81,11 @@ impl Serve {
 /// Tries once, so that a wrong URL fails at once. From then on the connection recovers without end.
 fn connect(broker: &Broker) -> Result<Backend> {
     let config = broker.config("serve")?.recovery(Recovery::new()).timeout(broker.timeout().min(CALL_TIMEOUT));
+    let for_a_job = config.clone().recovery(Recovery::off()).connection_name("harebell serve: a job");
     let connection = diagnostics::without_warnings(|| Connection::open_with(config))?;
-    let routing = broker.routing(&connection)?;
-    Ok(Backend::new(connection, routing))
+    let own_management = diagnostics::without_warnings(|| broker.own_management())?;
+    let jobs = Jobs::new(move || Connection::open_with(for_a_job.clone()), own_management);
+    Backend::new(connection, broker.namespace(), broker.management()?, jobs)
 }
 
 /// The token goes in the fragment, which a browser sends to no server.

@@ -91,6 +91,10 @@ impl TryFrom<AddressFields> for Address {
 }
 
 impl Address {
+    pub(super) fn topic(&self) -> Option<&str> {
+        if let Address::Topic(pattern) = self { Some(pattern) } else { None }
+    }
+
     pub(super) fn resolve(&self, routing: &Routing) -> Result<routing::Address, Failure> {
         match self {
             Address::Direct(queue) => Ok(queue.queue(routing)?.into()),
