@@ -71,7 +71,7 @@ pub(crate) fn check(method: &str, path: &str, body: &str, reply: &Reply) {
     }
 }
 
-/// Each method and path, with a fan-out or a queue of the demo's for `{name}`, and the body that the description gives as example.
+/// Each method and path, with a fan-out or a queue of the demo's for `{name}`, and the description's example body.
 pub(crate) fn operations() -> Vec<(&'static str, String, String)> {
     let mut all = Vec::new();
     for (path, item) in DESCRIPTION["paths"].as_object().unwrap() {

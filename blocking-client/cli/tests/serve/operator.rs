@@ -143,6 +143,7 @@ fn rabbitmq_keeps_what_is_looked_at_and_an_unsafe_look_is_refused() -> Result<()
     assert_eq!(bodies(&server, "stream"), json!(["a", "b"]));
     assert!(peek("private", json!({})).fails(409, "conflict").contains("exclusive"));
 
+    assert_eq!(server.get("/api/queues/plain").is(200), json!({ "ready": 2, "consumers": 0 }));
     assert_eq!(server.request("POST", "/api/queues/limited/purge", &[], "").is(200)["removed"], 2);
     assert_eq!(server.delete("/api/queues/plain").is(200)["removed"], 2);
     server.delete("/api/queues/plain").fails(404, "missing_queue");

@@ -34,7 +34,7 @@ pub(super) fn routes(backend: Backend, token: Token) -> Router {
         .route("/api/exchanges/{name}/bind", post(bind))
         .route("/api/exchanges/{name}/unbind", post(unbind))
         .route("/api/queues", get(list_queues).post(create_queue))
-        .route("/api/queues/{name}", delete(queues::delete))
+        .route("/api/queues/{name}", get(queues::counts).delete(queues::delete))
         .route("/api/queues/{name}/peek", post(queues::peek))
         .route("/api/queues/{name}/purge", post(queues::purge))
         .route("/api/queues/{name}/dead/summary", post(letters::summary))

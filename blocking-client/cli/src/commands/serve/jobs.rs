@@ -87,6 +87,12 @@ impl Job {
         Ok(self.directory.clone().into_iter().fold(letters, DeadLetters::directory))
     }
 
+    /// Of ready messages, and of consumers.
+    pub(super) fn counts(&self) -> Answer<(u32, u32)> {
+        let queue = self.connection.channel()?.inspect_queue(self.queue.as_str())?;
+        Ok((queue.message_count(), queue.consumer_count()))
+    }
+
     pub(super) fn purge(&self) -> Answer<u32> {
         Ok(self.connection.channel()?.purge_queue(self.queue.as_str())?)
     }

@@ -24,6 +24,12 @@ pub(super) async fn findings(State(backend): State<Backend>) -> Answer {
     Ok(Json(json!({ "findings": findings.iter().map(responses::finding).collect::<Value>() })))
 }
 
+/// It waits for its turn, so no look of this server's hides messages from it.
+pub(super) async fn counts(State(backend): State<Backend>, Named(queue): Named) -> Answer {
+    let (ready, consumers) = backend.job(queue, Job::counts).await?;
+    Ok(Json(json!({ "ready": ready, "consumers": consumers })))
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 pub(super) struct Peek {

@@ -1,16 +1,20 @@
 // play.cjs STORY LINK
-// Plays a story in headless Chromium, which is CHROMIUM or `chromium` on the PATH. A story fails if the page throws,
-// opens a dialog, breaks its content security policy or asks anything of another origin.
+// Plays a story of stories/ in headless Chromium, which is CHROMIUM or `chromium` on the PATH. A story fails if the
+// page throws, opens an alert, breaks its content security policy or asks anything of another origin.
 
 const assert = require("node:assert/strict");
 const { execFileSync } = require("node:child_process");
 const readline = require("node:readline/promises");
 const axe = require("axe-core");
 const { chromium } = require("playwright-core");
-const stories = require("./stories.cjs");
 
 const [story, link] = process.argv.slice(2);
 const PATIENCE_MS = 60_000;
+/** The page takes a second press within 600 ms for a slip. */
+const PAUSE_MS = 650;
+const DESKTOP = { width: 1280, height: 720 };
+const PHONE = { width: 360, height: 740 };
+const origins = [new URL(link).origin];
 
 /** What a story can do with the page, beyond Playwright's own verbs. */
 function verbs(page, lines) {
@@ -31,10 +35,36 @@ function verbs(page, lines) {
       const { ariaLabel, labels, textContent } = document.activeElement;
       return ariaLabel ?? labels?.[0]?.textContent ?? textContent;
     });
+  async function pause() {
+    await until(() => page.locator("form.busy, .row .busy").count(), 0);
+    await page.waitForTimeout(PAUSE_MS);
+  }
 
   return {
     page,
     link,
+    origins,
+    /** Waits until the next press counts, even in the same spot. */
+    pause,
+    async click(name) {
+      const button = page.getByRole("button", { name, exact: true }).and(page.locator(":not(.busy, .busy *)"));
+      await button.waitFor();
+      await pause();
+      await button.click();
+    },
+    /** Goes to a view, with the token. */
+    async open(place) {
+      if (page.url() === "about:blank") await page.goto(link);
+      await page.goto(`${link.split("#")[0]}#/${place}`);
+    },
+    /** It is dark there. */
+    async onAPhone(action) {
+      await page.emulateMedia({ colorScheme: "dark" });
+      await page.setViewportSize(PHONE);
+      await action();
+      await page.emulateMedia({ colorScheme: "light" });
+      await page.setViewportSize(DESKTOP);
+    },
     until,
     focused,
     /** Waits until the visible elements of a selector have these texts. */
@@ -68,19 +98,19 @@ async function main() {
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
   const input = readline.createInterface({ input: process.stdin });
   try {
-    const context = await browser.newContext({ viewport: { width: 1280, height: 720 } });
+    const context = await browser.newContext({ viewport: DESKTOP, ignoreHTTPSErrors: true });
     context.setDefaultTimeout(PATIENCE_MS);
     const page = await context.newPage();
     const faults = [];
     page.on("pageerror", (error) => faults.push(error));
     page.on("dialog", (dialog) => faults.push(`a dialog: ${dialog.message()}`));
     page.on("console", (line) => /Content Security Policy|Trusted/.test(line.text()) && faults.push(line.text()));
-    page.on(
-      "request",
-      (request) => new URL(request.url()).origin === new URL(link).origin || faults.push(request.url()),
-    );
+    page.on("request", (request) => origins.includes(new URL(request.url()).origin) || faults.push(request.url()));
     try {
-      await stories[story](verbs(page, input[Symbol.asyncIterator]()));
+      await require(`./stories/${story}.cjs`)(verbs(page, input[Symbol.asyncIterator]()));
+    } catch (error) {
+      await page.screenshot({ path: `${process.env.SCREENSHOTS}/failed-${story}.png`, fullPage: true });
+      throw error;
     } finally {
       assert.deepEqual(faults, []);
     }

@@ -1,11 +1,19 @@
-// The page as a whole: asking for the token, telling of an outage, and polling.
+// The page as a whole: showing the view that the URL names, asking for the token, telling of an outage, and polling.
 
-import "./address.js";
-import "./queues.js";
-import "./fanouts.js";
+import "./operator/dead-queues.js";
+import "./operator/findings.js";
+import "./operator/letters.js";
+import "./operator/overview.js";
+import "./operator/queue.js";
+import "./routing/fanouts.js";
+import "./routing/parts.js";
+import { onSubmit } from "./actions.js";
 import { hasToken, setToken, takeTokenFromLink } from "./api.js";
-import { element, find, onSubmit, say, sentence, setText } from "./dom.js";
-import { addView, refresh, refreshDepths, state } from "./store.js";
+import { refreshDepths } from "./depths.js";
+import { element, find, say, setText } from "./dom.js";
+import { currentView, parameter } from "./places.js";
+import { draw, onDraw, refresh, state } from "./store.js";
+import { sentence } from "./words.js";
 
 const POLL_MS = 2000;
 
@@ -15,34 +23,53 @@ const TROUBLES = { unreachable: "Server unreachable", broker_unavailable: "Broke
 const login = element("#login");
 const loginNote = element("#login-note");
 const token = find("#token", HTMLInputElement);
-const workspace = element("#workspace");
+const views = element("#views");
 
 const isLockedOut = () => state.problem?.code === "unauthorized";
+const shownView = () => element(`#view-${currentView()}`);
+const focusTitle = () => element("h2", shownView()).focus({ preventScroll: true });
 
-addView(() => {
-  const { status, listing } = state;
-  const problem = state.problem ?? state.depthProblem;
+function showView() {
+  for (const view of views.children) view.toggleAttribute("hidden", view !== shownView());
+  const { tab, title } = shownView().dataset;
+  for (const link of element("#tabs").children) link.ariaCurrent = link.id === `tab-${tab}` ? "page" : null;
+  document.title = [parameter("name"), title, "harebell"].filter(Boolean).join(" · ");
+}
+
+function showLogin() {
   const wasLockedOut = !login.hidden;
   login.hidden = !isLockedOut();
-  workspace.hidden = isLockedOut();
-  workspace.classList.toggle("stale", problem !== null);
-  if (isLockedOut())
-    say(loginNote, hasToken() ? "The server does not take this token. It may have restarted." : "", "bad");
-  if (isLockedOut() !== wasLockedOut) (wasLockedOut ? element("#address") : token).focus();
+  views.hidden = element("#tabs").hidden = isLockedOut();
+  if (isLockedOut() === wasLockedOut) return;
+  if (wasLockedOut) focusTitle();
+  else token.focus();
+}
 
+function showHealth() {
+  const { status, queues, problem } = state;
+  views.classList.toggle("stale", problem !== null);
   const trouble = isLockedOut() ? "Locked" : problem && (TROUBLES[problem.code] ?? "Not up to date");
   const health = element("#health");
-  setText(health, trouble ?? (!listing ? "Connecting" : status?.demo ? "In-memory demo" : "Connected"));
-  health.className = `health ${isLockedOut() ? "" : problem ? "bad" : listing ? "good" : ""}`;
+  setText(health, trouble ?? (!queues ? "Connecting" : status?.demo ? "In-memory demo" : "Connected"));
+  health.className = `health ${isLockedOut() ? "" : problem ? "bad" : queues ? "good" : ""}`;
   setText(element("#namespace"), status && status.namespace !== "default" ? `namespace ${status.namespace}` : "");
 
-  const advice = `${listing ? "What is shown may be out of date. " : ""}This page keeps trying.`;
+  const advice = `${queues ? "What is shown may be out of date. " : ""}This page keeps trying.`;
   setText(element("#outage"), problem && !isLockedOut() ? `${sentence(problem)} ${advice}` : "");
-});
+}
+
+onDraw("always", showLogin);
+onDraw("always", showHealth);
+
+async function tryToken() {
+  await refresh();
+  const isRefused = isLockedOut() && hasToken();
+  say(loginNote, isRefused ? "The server does not take this token. It may have restarted." : "", "bad");
+}
 
 onSubmit(login, loginNote, async () => {
   setToken(token.value);
-  await refresh();
+  await tryToken();
   if (isLockedOut()) token.select();
   else token.value = "";
 });
@@ -57,14 +84,23 @@ async function keepPolling(/** @type {() => Promise<void>} */ poll, /** @type {(
   }
 }
 
-// A new link that is pasted into this tab differs only in its fragment, so the page is not loaded again.
+// A new link that is pasted into this tab differs only in its fragment too, so the page is not loaded again.
 addEventListener("hashchange", () => {
   takeTokenFromLink();
-  refresh();
+  const isAnotherView = shownView().hidden;
+  showView();
+  draw();
+  if (isAnotherView) {
+    scrollTo(0, 0);
+    focusTitle();
+  }
+  tryToken();
 });
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 
 takeTokenFromLink();
-workspace.hidden = !hasToken();
-keepPolling(refresh, () => !isLockedOut());
+showView();
+draw();
+views.hidden = !hasToken();
+keepPolling(tryToken, () => !isLockedOut());
 keepPolling(refreshDepths, () => state.problem === null);

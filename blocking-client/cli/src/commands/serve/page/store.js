@@ -1,40 +1,31 @@
 // What the page knows, and how it keeps that fresh. An answer never replaces a newer one.
 
 import { ApiError, request } from "./api.js";
+import { currentView } from "./places.js";
 
-/** @import {Fanout, Queue, Status} from "./api.js" */
-
-const MAX_DEPTHS = 500;
-const UNTOLD_PAUSE_MS = 60_000;
+/** @import {Fanout, Queue, QueueStatus, Status} from "./api.js" */
 
 export const state = {
   /** @type {Status | null} */
   status: null,
-  /** Null until it has loaded. @type {{queues: Queue[], fanouts: Fanout[]} | null} */
-  listing: null,
-  /** Why the listing is not up to date. @type {ApiError | null} */
+  /** By name, and null until they have loaded. @type {Map<string, QueueStatus> | null} */
+  queues: null,
+  /** Only the view that routes keeps them fresh. @type {Fanout[] | null} */
+  fanouts: null,
+  /** Why these are not up to date. @type {ApiError | null} */
   problem: null,
-  /** Why the depths are not. @type {ApiError | null} */
-  depthProblem: null,
-  /** @type {Map<string, number | null>} */
-  depths: new Map(),
-  /** The queues that the address matches. @type {Set<string>} */
-  matches: new Set(),
 };
 
-/** The queues that the last drawing showed: only their depths are asked for. @type {Set<string>} */
-export const drawn = new Set();
-
 /** @type {(() => void)[]} */
-const views = [];
+const painters = [];
 
-/** @param {() => void} view */
-export const addView = (view) => views.push(view);
+/** @param {import("./places.js").View | "always"} view @param {() => void} paint */
+export function onDraw(view, paint) {
+  painters.push(() => (view === "always" || view === currentView()) && paint());
+}
 
 export function draw() {
-  drawn.clear();
-  for (const view of views) view();
-  if (!state.problem && !state.depthProblem && [...drawn].some((name) => !state.depths.has(name))) refreshDepths();
+  for (const paint of painters) paint();
 }
 
 /**
@@ -56,55 +47,50 @@ export function serially(task) {
   };
 }
 
-/** @param {unknown} error */
-const problemOf = (error) =>
-  error instanceof ApiError ? error : new ApiError({ code: "internal", message: String(error) });
+/**
+ * By namespace and name. The server's own namespace is the one of most interest.
+ * @template {Queue} T @param {T[]} queues
+ */
+function inOrder(queues) {
+  const rank = (/** @type {T} */ queue) => (queue.namespace === state.status?.namespace ? "" : queue.namespace);
+  const compare = (/** @type {string} */ one, /** @type {string} */ other) => Number(one > other) - Number(one < other);
+  return queues.toSorted((one, other) => compare(rank(one), rank(other)) || compare(one.name, other.name));
+}
 
-/** When the broker would not tell a queue's depth, which it logs as an error. @type {Map<string, number>} */
-const untold = new Map();
+async function listQueues() {
+  /** @type {{queues: QueueStatus[]}} */
+  const { queues } = await request("GET", "overview");
+  state.queues = new Map(inOrder(queues).map((queue) => [queue.name, queue]));
+}
 
-export const refreshDepths = serially(async () => {
-  for (const [name, time] of untold) if (performance.now() - time > UNTOLD_PAUSE_MS) untold.delete(name);
-  const names = [...drawn].filter((name) => !untold.has(name));
-  const depths = new Map([...drawn].map((name) => [name, null]));
-  try {
-    for (let start = 0; start < names.length; start += MAX_DEPTHS) {
-      const queues = names.slice(start, start + MAX_DEPTHS).map((name) => ({ name }));
-      const answer = await request("POST", "depths", { queues });
-      for (const [index, { name }] of queues.entries()) {
-        const { ready } = answer.depths[index];
-        depths.set(name, ready);
-        if (ready === null) untold.set(name, performance.now());
-      }
-    }
-    state.depths = depths;
-    state.depthProblem = null;
-  } catch (error) {
-    state.depthProblem = problemOf(error);
-  }
-  draw();
-});
-
-/** The server sorts by namespace; its own is the one of most interest. @param {Queue[]} queues */
-function ownFirst(queues) {
-  const rank = (/** @type {Queue} */ queue) => (queue.namespace === state.status?.namespace ? 0 : 1);
-  return queues.toSorted((one, other) => rank(one) - rank(other));
+async function listFanouts() {
+  /** @type {{exchanges: Fanout[]}} */
+  const { exchanges } = await request("GET", "exchanges");
+  state.fanouts = exchanges.map((fanout) => ({ ...fanout, queues: inOrder(fanout.queues) }));
 }
 
 export const refresh = serially(async () => {
+  let outage = null;
   try {
-    state.status = await request("GET", "status");
-    if (!state.listing) draw();
-    const [{ queues }, { exchanges }] = await Promise.all([request("GET", "queues"), request("GET", "exchanges")]);
-    for (const fanout of exchanges) fanout.queues = ownFirst(fanout.queues);
-    state.listing = { queues: ownFirst(queues), fanouts: exchanges };
-    state.problem = null;
+    state.status = /** @type {Status} */ (await request("GET", "status"));
+    const { reason } = state.status.broker;
+    if (reason) state.problem = outage = new ApiError({ code: "broker_unavailable", message: reason });
+    if (outage || !state.queues) draw();
+    // The queues are listed even then: an alarm does not block the management API.
+    const lists = await Promise.allSettled([listQueues(), currentView() === "route" && listFanouts()]);
+    for (const list of lists) if (list.status === "rejected") throw list.reason;
+    state.problem = outage;
   } catch (error) {
-    state.problem = problemOf(error);
-    state.depthProblem = null;
+    state.problem =
+      outage ?? (error instanceof ApiError ? error : new ApiError({ code: "internal", message: String(error) }));
   }
   draw();
 });
+
+export const allQueues = () => [...(state.queues?.values() ?? [])];
+
+/** What to say in place of a list that has not loaded. */
+export const whyUnloaded = () => (state.problem ? "Not available just now." : "Loading…");
 
 /** How a queue is typed: a bare name is in the server's namespace, which need not be `default`. @param {Queue} queue */
 export function spelling({ name, namespace }) {
@@ -112,5 +98,14 @@ export function spelling({ name, namespace }) {
   return isBare && state.status?.namespace !== namespace ? `${namespace}:${name}` : name;
 }
 
-/** What is typed means the listed queue of that name, even if the name breaks the rules. @param {string} text */
-export const queueReference = (text) => state.listing?.queues.find((queue) => spelling(queue) === text) ?? text.trim();
+/** The listed queue that is meant by what is typed, even if its name breaks the rules. @param {string} text */
+export function listedQueue(text) {
+  const isMeant = (/** @type {Queue} */ queue) => [spelling(queue), `default:${queue.name}`].includes(text.trim());
+  return allQueues().find((queue) => spelling(queue) === text) ?? allQueues().find(isMeant);
+}
+
+/** How the API is told of it. @param {string} text */
+export function queueReference(text) {
+  const queue = listedQueue(text);
+  return queue ? { name: queue.name } : text.trim();
+}

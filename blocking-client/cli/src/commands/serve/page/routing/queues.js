@@ -1,18 +1,23 @@
 // The list of queues, and the row that shows a queue wherever it is.
 
-import { pickQueue } from "./address.js";
-import { clone, digits, element, setText, span, visible } from "./dom.js";
+import { shownDepth } from "../depths.js";
+import { clone, element, setText, span, visible } from "../dom.js";
+import { allQueues, spelling, state } from "../store.js";
+import { digits } from "../words.js";
+import { matches, pickQueue } from "./address.js";
 import { addPanel } from "./panel.js";
-import { drawn, spelling, state } from "./store.js";
 
-/** @import {Queue} from "./api.js" */
+/** @import {Queue} from "../api.js" */
 
 /** @param {Queue} queue */
-const isLit = (queue) => state.matches.has(queue.name);
+const isLit = (queue) => matches.has(queue.name);
 
-/** Where not all of a list fits, what matches comes first. @param {Queue[]} queues @param {number} limit */
+/**
+ * Where not all of a list fits, what matches comes first.
+ * @template {Queue} T @param {T[]} queues @param {number} limit
+ */
 export function litFirst(queues, limit) {
-  if (queues.length <= limit || state.matches.size === 0) return queues;
+  if (queues.length <= limit || matches.size === 0) return queues;
   return [...queues.filter(isLit), ...queues.filter((queue) => !isLit(queue))];
 }
 
@@ -27,12 +32,11 @@ export function queueRow(template, queue) {
   depth.append(figure, span("unseen", " ready"));
 
   const update = () => {
-    drawn.add(queue.name);
-    const ready = state.depths.get(queue.name);
+    const ready = shownDepth(state.queues?.get(queue.name));
     row.classList.toggle("lit", isLit(queue));
     depth.classList.toggle("none", !ready);
-    depth.title = ready === null ? "The broker does not tell this queue's depth" : "Messages ready";
-    setText(figure, ready === undefined ? "…" : ready === null ? "–" : digits(ready));
+    depth.title = ready === null ? "The broker has not told this queue's depth" : "Messages ready";
+    setText(figure, ready === null ? "–" : digits(ready));
   };
   return { element: row, update };
 }
@@ -42,7 +46,7 @@ addPanel({
   path: "queues",
   step: 50,
   whenEmpty: "No queues yet. Create one, such as orders.eu.",
-  items: () => state.listing?.queues,
+  items: () => state.queues && allQueues(),
   label: spelling,
   create(queue) {
     const row = queueRow("#queue-row", queue);

@@ -1,10 +1,13 @@
 // What the panels of queues and of fan-outs share: a count, a filter, a form that creates, and a list.
 
-import { answerTo } from "./api.js";
-import { digits, element, find, List, onSubmit, say, setText } from "./dom.js";
-import { addView, draw, refresh, state } from "./store.js";
+import { onSubmit } from "../actions.js";
+import { answerTo } from "../api.js";
+import { element, find, say, setText } from "../dom.js";
+import { List } from "../list.js";
+import { draw, onDraw, refresh, whyUnloaded } from "../store.js";
+import { digits } from "../words.js";
 
-/** @import {Row} from "./dom.js" */
+/** @import {Row} from "../list.js" */
 
 /**
  * @template {{name: string}} T
@@ -13,7 +16,7 @@ import { addView, draw, refresh, state } from "./store.js";
  * @param {string} options.path Where a new item is posted.
  * @param {number} options.step How many items are drawn at a time.
  * @param {string} options.whenEmpty
- * @param {() => T[] | undefined} options.items
+ * @param {() => T[] | null} options.items
  * @param {(item: T) => string} options.label
  * @param {(item: T) => Row<T>} options.create
  * @param {(items: T[], limit: number) => T[]} [options.arrange]
@@ -33,17 +36,18 @@ export function addPanel({ id, path, step, whenEmpty, items, label, create, arra
     onGrow: draw,
   });
 
-  addView(() => {
+  const part = () => filter.value.trim().toLowerCase();
+  const passes = (/** @type {T} */ item) => label(item).toLowerCase().includes(part());
+
+  onDraw("route", () => {
     const all = items();
-    const part = filter.value.trim().toLowerCase();
-    const kept = all?.filter((item) => label(item).toLowerCase().includes(part)) ?? [];
+    const kept = all?.filter(passes) ?? [];
     list.draw(arrange(kept, list.limit));
 
-    const share = part ? `${digits(kept.length)} of ` : "";
+    const share = part() ? `${digits(kept.length)} of ` : "";
     setText(element(`#${id}-count`), all ? share + digits(all.length) : "");
-    const unloaded = state.problem ? "Not available just now." : "Loading…";
     const empty = all?.length ? "No name has that in it." : whenEmpty;
-    setText(element(`#no-${id}s`), !all ? unloaded : kept.length ? "" : empty);
+    setText(element(`#no-${id}s`), !all ? whyUnloaded() : kept.length ? "" : empty);
   });
 
   filter.addEventListener("input", draw);
@@ -52,6 +56,8 @@ export function addPanel({ id, path, step, whenEmpty, items, label, create, arra
     const typed = name.value;
     const { status, answer } = await answerTo("POST", path, { name: typed.trim() });
     if (name.value === typed) name.value = "";
+    if (!passes(answer)) filter.value = "";
+    list.reveal(answer.name);
     if (status === 201) say(note, `Created ${label(answer)}.`, "good");
     else say(note, `${label(answer)} is there already.`);
     refresh();
