@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 use crossbeam_channel::Select;
-use harebell::{Binding, Channel, Consumer, Delivery, Event, Events, Queue, Receipt, StreamOffset, Subscription};
+use harebell::{
+    Binding, Channel, Consumer, Delivery, Event, Events, Queue, Receipt, ReplyCode, StreamOffset, Subscription,
+};
 
 use super::target::{Place, Target};
 use super::until_empty::UntilEmpty;
@@ -105,9 +107,12 @@ impl Consume {
             Place::Queue(name) => {
                 let subscription = Subscription::new(name).prefetch(prefetch);
                 let consumer = channel.consume(self.offset.into_iter().fold(subscription, Subscription::stream_offset));
-                consumer.with_context(|| match self.offset {
-                    Some(_) => format!("can't consume from {name:?} with --offset, which only a stream takes"),
-                    None => format!("can't consume from the queue {name:?}"),
+                let code = consumer.as_ref().err().and_then(harebell::Error::reply_code);
+                consumer.with_context(|| match self.offset.and(code) {
+                    Some(ReplyCode::PRECONDITION_FAILED) => {
+                        format!("can't consume from {name:?} with --offset, which only a stream takes")
+                    }
+                    _ => format!("can't consume from the queue {name:?}"),
                 })
             }
             Place::Exchange { name, key } => {

@@ -31,6 +31,8 @@ fn a_queue_is_read_to_its_end(subject: &Subject) -> Result<()> {
         }
         scene.run("consume --offset first", "").failed(&["only a stream"]);
     }
+    let missing = Scene::without_queue(subject)?;
+    missing.run("consume --offset first", "").failed(&["can't consume from the queue", "404"]);
     Ok(())
 }
 

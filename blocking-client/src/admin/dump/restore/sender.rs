@@ -92,7 +92,7 @@ pub(super) struct Sender<'a> {
     connection: &'a Connection,
     target: Target<'a>,
     login: Option<String>,
-    /// Its calls wait for one slice. There is none at first and after a refusal.
+    /// There is none at first and after a refusal.
     channel: Option<Channel>,
     window: VecDeque<Sent>,
     window_bytes: usize,
@@ -215,9 +215,12 @@ impl<'a> Sender<'a> {
         while self.goes_on() {
             let channel = match &self.channel {
                 Some(channel) => channel,
-                None => self.channel.insert(self.connection.channel()?.with_timeout(SLICE)),
+                None => self.channel.insert(self.connection.channel()?),
             };
-            match channel.publish(message) {
+            // A publish that waited out a lost link would overtake the messages that the loss left in doubt.
+            let may_wait = self.window.is_empty();
+            match channel.with_timeout(if may_wait { SLICE } else { Duration::ZERO }).publish(message) {
+                Err(error) if error.kind() == ErrorKind::Timeout && !may_wait => self.await_oldest(),
                 Err(error) if error.kind() == ErrorKind::Timeout => {
                     self.check_patience(*since.get_or_insert_with(sync::now))?;
                     self.poll(self.line);
