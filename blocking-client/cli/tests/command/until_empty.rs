@@ -77,10 +77,9 @@ fn messages_that_another_consumer_has_first_call_on_are_waited_for(subject: &Sub
     let consumers = || scene.channel.inspect_queue(&scene.queue).unwrap().consumer_count();
     wait_until("it stands by", || consumers() == 2);
     active.cancel()?;
-    first.ack()?;
-    // RabbitMQ 3.10 serves the next consumer only once something else happens in the queue.
-    scene.fill("4")?;
-    assert!(consume.end().quietly().starts_with("2\n3\n"));
+    // RabbitMQ 3.10 serves the next consumer only once a message comes back. A publish would crash the queue.
+    first.nack()?;
+    assert_eq!(consume.end().quietly().replace("1\n", ""), "2\n3\n");
     Ok(())
 }
 
