@@ -54,9 +54,10 @@ fn mass_transit(headers: &Table) -> Option<Cause<'_>> {
         handler: headers.get_str("MT-Fault-ConsumerType"),
         reason,
         queue: headers.get_str("MT-Fault-InputAddress").and_then(queue_in_address),
+        #[cfg(feature = "management")]
         time: headers.get_str("MT-Fault-Timestamp").and_then(|time| humantime::parse_rfc3339(time).ok()),
         attempts: headers.get_u64("MT-Fault-RetryCount").map(|retries| retries.saturating_add(1)),
-        address: None,
+        ..Cause::default()
     })
 }
 

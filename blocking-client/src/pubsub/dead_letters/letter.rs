@@ -105,7 +105,8 @@ impl<'a> Letter<'a> {
         foreign.or(self.failure.as_ref().map(Failure::queue)).or(self.death.as_ref().map(Death::queue))
     }
 
-    /// When it died. If nothing says that, as with Spring AMQP, it is the message's own timestamp.
+    /// When it died. If nothing says that, as with Spring AMQP, it is the message's own timestamp. Reading
+    /// MassTransit's time needs the feature `management`.
     pub fn time(&self) -> Option<SystemTime> {
         let recorded = self.failure.as_ref().map(Failure::time).or_else(|| self.foreign.as_ref()?.time);
         let published = || UNIX_EPOCH.checked_add(Duration::from_secs(self.content.properties().ok()?.timestamp()?));

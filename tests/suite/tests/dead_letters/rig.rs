@@ -97,7 +97,9 @@ impl<'a> Scene<'a> {
     pub(crate) fn informed_letters(&self, user: &Config) -> Result<DeadLetters> {
         // RabbitMQ 3 takes a few seconds to report a new queue's policies.
         let directory = self.subject.directory();
-        wait_until(|| directory.queue(&self.dead, PATIENCE).unwrap().is_some());
+        for queue in [&self.dead, &self.work] {
+            wait_until(|| directory.queue(queue, PATIENCE).unwrap().is_some());
+        }
         Ok(match self.subject {
             Subject::InMemory(_) => self.letters(user)?.directory(directory),
             Subject::RabbitMq(node) => {
