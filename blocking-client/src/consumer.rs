@@ -222,6 +222,11 @@ impl Consumer {
         self.driver().tell(|_, _| Ok(()))
     }
 
+    /// Ends it without telling the broker, so that it stays subscribed until its channel closes.
+    pub(crate) fn end_with_channel(&self) {
+        self.driver().run(|state| state.command(|session, now| session.leave_consumer(self.key(), now)));
+    }
+
     /// Cancels it and gives nothing back: what it had prefetched is added to `rest`.
     pub(crate) fn stop_and_drain(&self, rest: &mut Vec<Delivery>) -> Result<()> {
         self.driver().run(|state| state.command(|session, now| session.stop_consumer(self.key(), now)));

@@ -92,7 +92,8 @@ fn each_option_chooses_its_letters(subject: &Subject) -> Result<()> {
 }
 
 fn the_chosen_are_replayed_or_dropped_and_the_others_keep_their_order(subject: &Subject) -> Result<()> {
-    const COUNT: usize = 3000;
+    // So many that they are held on several channels.
+    const COUNT: usize = 6000;
     let with_remainder = |remainders: &[usize]| -> String {
         (0..COUNT).filter(|number| remainders.contains(&(number % 4))).map(|number| format!("{number}\n")).collect()
     };
@@ -113,8 +114,8 @@ fn the_chosen_are_replayed_or_dropped_and_the_others_keep_their_order(subject: &
         let run = |line: &str| yard.run(&format!("{line} {api}")).quietly();
 
         assert!(run("replay --header customer=1 --count 10").starts_with("moved 10 dead letters"));
-        assert!(run("replay --header customer=1").starts_with("moved 740 dead letters"));
-        let deleted = format!("deleted 750 dead letters from \"{}\"\n", yard.dead.queue);
+        assert!(run("replay --header customer=1").starts_with("moved 1490 dead letters"));
+        let deleted = format!("deleted 1500 dead letters from \"{}\"\n", yard.dead.queue);
         assert_eq!(run("drop --yes --header customer=2"), deleted);
         assert!(lines(yard.work.drain()?) == with_remainder(&[1]));
         assert!(lines(yard.dead.drain()?) == with_remainder(&[0, 3]));

@@ -6,10 +6,12 @@
 
 mod choice;
 mod copies;
+mod holder;
 mod pass;
 mod plan;
 mod probe;
 mod reader;
+mod returns;
 mod source;
 mod stream;
 mod targets;

@@ -8,22 +8,17 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::probe;
+use super::holder::Holder;
+use super::returns::Returns;
 use crate::{
-    Channel, Connection, Consumer, DeclaredQueue, Delivery, Error, ErrorKind, Event, Events, Receipt, ReplyCode,
-    Result, State, Subscription,
+    Connection, Consumer, DeclaredQueue, Delivery, Error, ErrorKind, Receipt, ReplyCode, Result, Subscription,
 };
 
-/// The most nacks that are sent without waiting for the queue. Past 32 RabbitMQ holds those for a quorum queue back,
-/// and applies them out of order.
-const BURST: usize = 16;
-/// Before RabbitMQ 4.0 a quorum queue shuffles the messages of a nack that covers more than this.
-const ORDERED_NACK_BEFORE_4: usize = 32;
 /// The most messages that are fetched for one window.
 const MOST_FETCHED: usize = 16;
+/// What a pass needs beside the earlier holders: the present one, two for copies, and one for questions.
+const OTHER_CHANNELS: usize = 4;
 
-/// How long messages that were given back may take to show in the queue. If they don't, another consumer has them.
-const RETURN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a queue may go on counting a reader that has finished, and a message may be on its way from an empty queue.
 const LAG: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
@@ -31,9 +26,10 @@ const POLL: Duration = Duration::from_millis(50);
 pub(super) struct Reader<'a> {
     connection: &'a Connection,
     queue: &'a str,
-    channel: Channel,
-    losses: Events,
-    loss: Option<Error>,
+    /// Where messages are taken now.
+    holder: Holder,
+    /// The oldest first.
+    earlier_holders: Vec<Holder>,
     may_consume: bool,
     /// The queue had consumers when this reader came, or got one at that moment.
     has_company: bool,
@@ -42,26 +38,21 @@ pub(super) struct Reader<'a> {
     /// With its prefetch. It has been sent that many, so it gets no more.
     consumer: Option<(Consumer, usize)>,
     waiting_acks: Vec<Receipt>,
-    /// Window by window.
-    held: Vec<Vec<Receipt>>,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn open(connection: &'a Connection, queue: &'a str, may_consume: bool) -> Result<Reader<'a>> {
-        let channel = connection.channel()?;
         Ok(Reader {
             connection,
             queue,
-            losses: channel.events(),
-            channel,
-            loss: None,
+            holder: Holder::open(connection)?,
+            earlier_holders: Vec::new(),
             may_consume,
             has_company: false,
             has_subscribed: false,
             has_run_dry: false,
             consumer: None,
             waiting_acks: Vec::new(),
-            held: Vec::new(),
         })
     }
 
@@ -89,11 +80,10 @@ impl<'a> Reader<'a> {
     /// Up to `size` messages, and none only if the queue is empty. Those of the last window must be acked or held.
     pub(super) fn take(&mut self, size: usize) -> Result<Vec<Delivery>> {
         self.check_link()?;
-        if self.held.last().is_none_or(|window| !window.is_empty()) {
-            self.held.push(Vec::new());
-        }
+        let has_new_holder = self.replace_slow_holder()?;
+        self.holder.begin_window();
         let mut window = Vec::with_capacity(size);
-        match self.fill(&mut window, size).and_then(|()| self.check_link()) {
+        match self.fill(&mut window, size, has_new_holder).and_then(|()| self.check_link()) {
             Ok(()) => Ok(window),
             Err(error) => {
                 window.into_iter().for_each(|message| self.hold(message));
@@ -102,17 +92,28 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn fill(&mut self, window: &mut Vec<Delivery>, size: usize) -> Result<()> {
+    /// Leaves half of the connection's channels to others. Says whether it did.
+    fn replace_slow_holder(&mut self) -> Result<bool> {
+        let most = || usize::from(self.connection.server().channel_max() / 2).saturating_sub(OTHER_CHANNELS);
+        if !self.holder.is_slow() || self.earlier_holders.len() >= most() {
+            return Ok(false);
+        }
+        let slow = std::mem::replace(&mut self.holder, Holder::open(self.connection)?);
+        self.earlier_holders.push(slow);
+        Ok(true)
+    }
+
+    fn fill(&mut self, window: &mut Vec<Delivery>, size: usize, has_new_holder: bool) -> Result<()> {
         if self.may_consume
             && !self.has_run_dry
-            && let Some(consumer) = self.ask_for(size)?
+            && let Some(consumer) = self.ask_for(size, has_new_holder)?
         {
             self.receive(&consumer, window, size)?;
         }
         if !self.may_consume && window.is_empty() {
             self.send_acks()?;
             while window.len() < size.min(MOST_FETCHED)
-                && let Some(message) = self.channel.get(self.queue)?
+                && let Some(message) = self.holder.channel().get(self.queue)?
             {
                 window.push(message);
             }
@@ -121,8 +122,9 @@ impl<'a> Reader<'a> {
     }
 
     /// A consumer that is about to be sent `size` messages, unless the queue takes no consumer.
-    fn ask_for(&mut self, size: usize) -> Result<Option<Consumer>> {
+    fn ask_for(&mut self, size: usize, has_new_holder: bool) -> Result<Option<Consumer>> {
         if let Some((consumer, prefetch)) = self.consumer.clone()
+            && !has_new_holder
             && prefetch == size
             && self.waiting_acks.len() == size
         {
@@ -130,7 +132,8 @@ impl<'a> Reader<'a> {
         }
         let prefetch = size.try_into().unwrap_or(u16::MAX);
         let is_first = !std::mem::replace(&mut self.has_subscribed, true);
-        let consumer = match self.channel.consume(Subscription::new(self.queue).prefetch(prefetch).resubscribe(false)) {
+        let subscription = Subscription::new(self.queue).prefetch(prefetch).resubscribe(false);
+        let consumer = match self.holder.channel().consume(subscription) {
             Ok(consumer) => consumer,
             // The other consumer is exclusive. The refusal has closed the channel.
             Err(error) if is_first && self.has_company && error.reply_code() == Some(ReplyCode::ACCESS_REFUSED) => {
@@ -177,19 +180,17 @@ impl<'a> Reader<'a> {
 
     /// Removes a message from the queue.
     pub(super) fn ack(&mut self, message: Delivery) {
+        self.holder.note_ack();
         self.waiting_acks.push(message.into());
     }
 
     /// Keeps a message until the end, and then gives it back.
     pub(super) fn hold(&mut self, message: Delivery) {
-        match self.held.last_mut() {
-            Some(window) => window.push(message.into()),
-            None => self.held.push(vec![message.into()]),
-        }
+        self.holder.hold(message.into());
     }
 
     pub(super) fn holds_any(&self) -> bool {
-        self.held.iter().any(|window| !window.is_empty())
+        self.holder.holds_any() || self.earlier_holders.iter().any(Holder::holds_any)
     }
 
     fn send_acks(&mut self) -> Result<()> {
@@ -205,87 +206,49 @@ impl<'a> Reader<'a> {
         self.send_acks()
     }
 
-    /// Gives the held messages back to a classic queue, which puts each in its place. The consumer stays until all but
-    /// its own are back.
+    /// Gives the held messages back to a classic queue, which puts each in its place. Closing a channel does that in one
+    /// step, while for a nack the queue goes through all messages again for each window.
     pub(super) fn give_back_in_place(&mut self) -> Result<()> {
-        let last_window = self.held.pop().unwrap_or_default();
-        Receipt::nack_oldest(self.held.drain(..).flatten().collect())?;
-        self.unsubscribe()?;
-        self.inspect()?;
-        Receipt::nack_oldest(last_window)?;
-        self.inspect().map(drop)
+        self.check_link()?;
+        if !self.waiting_acks.is_empty() {
+            self.unsubscribe()?;
+            self.inspect()?;
+        }
+        // The newest first, so that each finds its place at the head.
+        while let Some(holder) = self.earlier_holders.pop() {
+            holder.channel().close()?;
+        }
+        if let Some((consumer, _)) = &self.consumer {
+            consumer.end_with_channel();
+        }
+        self.close()
     }
 
-    /// Gives the held messages back to a quorum queue. Closing the channel would do it too, but would shuffle them. So
-    /// would a nack that covers two windows.
+    /// Gives the held messages back to a quorum queue.
     pub(super) fn give_back_in_order(&mut self) -> Result<()> {
         self.unsubscribe()?;
         let is_before_4 = self.connection.server().is_rabbitmq_before((4, 0));
-        let most_in_a_nack = if is_before_4 { ORDERED_NACK_BEFORE_4 } else { usize::MAX };
-        let mut ready = self.ready()?;
-        let mut is_alone = !self.has_company;
-        let mut unanswered = 0;
-        for window in std::mem::take(&mut self.held) {
-            let mut window = window.into_iter();
-            while window.len() > 0 {
-                let together: Vec<_> = window.by_ref().take(most_in_a_nack).collect();
-                ready += together.len();
-                unanswered += Receipt::nack_oldest(together)?;
-                if unanswered >= BURST {
-                    ready = self.await_ready(ready, &mut is_alone)?;
-                    unanswered = 0;
-                }
-            }
-        }
-        self.await_ready(ready, &mut is_alone).map(drop)
-    }
-
-    /// Waits until the queue has `expected` messages, unless another consumer takes them. Gives how many it has.
-    fn await_ready(&mut self, expected: usize, is_alone: &mut bool) -> Result<usize> {
-        let start = Instant::now();
-        let mut ready = self.ready()?;
-        while *is_alone && ready < expected {
-            thread::sleep(Duration::from_millis(1));
-            ready = self.ready()?;
-            *is_alone = start.elapsed() < RETURN_TIMEOUT;
-        }
-        Ok(ready)
+        let mut returns = Returns::new(self.queue, is_before_4, !self.has_company);
+        self.earlier_holders.iter_mut().chain([&mut self.holder]).try_for_each(|holder| returns.give_back(holder))
     }
 
     pub(super) fn close(&self) -> Result<()> {
-        self.channel.close()
+        self.holders().try_for_each(|holder| holder.channel().close())
     }
 
-    /// Closes without waiting for the broker, which takes back what is unsettled.
     pub(super) fn abandon(&self) {
-        let _ = self.channel.with_timeout(Duration::ZERO).close();
+        self.holders().for_each(Holder::abandon);
     }
 
-    fn ready(&mut self) -> Result<usize> {
-        Ok(self.inspect()?.message_count() as usize)
+    fn holders(&self) -> impl Iterator<Item = &Holder> {
+        self.earlier_holders.iter().chain([&self.holder])
     }
 
-    /// An answer also shows that the broker has read all that was sent before.
     fn inspect(&mut self) -> Result<DeclaredQueue> {
-        self.check_link()?;
-        let counts = probe::counts(&self.channel, self.queue)?;
-        self.check_link().map(|()| counts)
+        self.holder.inspect(self.queue)
     }
 
-    /// After recovery the queue would start again from its head, with the messages that this reader has already had.
     pub(super) fn check_link(&mut self) -> Result<()> {
-        while self.loss.is_none()
-            && let Some(event) = self.losses.try_recv()?
-        {
-            if let Event::StateChanged(change) = event
-                && change.to() != State::Open
-            {
-                self.loss = Some(match change.error() {
-                    Some(cause) => Error::caused_by(ErrorKind::Interrupted, "it was interrupted", cause.clone()),
-                    None => Error::new(ErrorKind::Closed, "the connection was closed"),
-                });
-            }
-        }
-        self.loss.clone().map_or(Ok(()), Err)
+        self.earlier_holders.iter_mut().chain([&mut self.holder]).try_for_each(Holder::check_link)
     }
 }

@@ -76,7 +76,7 @@ fn a_letter_that_can_not_be_copied_stays_and_holds_up_no_other(subject: &Subject
 /// The broker refuses such a copy by closing the channel.
 #[test]
 #[ignore = "needs RabbitMQ: run it with tests/rabbitmq/run"]
-fn letters_over_a_lowered_size_limit_stay_and_no_other_is_doubled() -> Result<()> {
+fn letters_over_a_lowered_size_limit_stay_and_the_others_go() -> Result<()> {
     let node = Node::launch();
     let subject = &Subject::RabbitMq(RabbitMq::clone(&node));
     let (large, larger) = ("x".repeat(2000), "x".repeat(5000));
@@ -103,7 +103,7 @@ fn letters_over_a_lowered_size_limit_stay_and_no_other_is_doubled() -> Result<()
         assert_eq!(list(&letters)?, [&*larger; 2]);
     }
 
-    // A small letter is sent among others, which its refusal leaves in doubt.
+    // A letter under 1 KiB is sent among others. Its refusal leaves those in doubt, so they may be doubled.
     let (scene, small) = (Scene::new(subject, Queue::durable)?, "x".repeat(200));
     for body in ["1", "2", &small, "3", "4"] {
         scene.put(Message::new(body))?;
@@ -111,6 +111,7 @@ fn letters_over_a_lowered_size_limit_stay_and_no_other_is_doubled() -> Result<()
     set_limit(100);
     fails(scene.letters(&subject.config())?.replay(), &["after moving 4,", "1 letter can't be copied"]);
     let mut moved = scene.drain_bodies(&scene.work)?;
+    moved.sort_unstable();
     moved.dedup();
     assert_eq!(moved, ["1", "2", "3", "4"]);
     Ok(())
