@@ -78,18 +78,20 @@ fn a_look_is_bounded_and_bad_input_is_named() -> Result<()> {
 }
 
 #[test]
-fn a_queue_can_be_purged_while_an_alarm_blocks_the_server() -> Result<()> {
+fn a_queue_can_be_emptied_while_an_alarm_blocks_the_server() -> Result<()> {
     let broker = Broker::new();
     let channel = broker.connect()?.channel()?;
     channel.declare_queue(Queue::durable("flood"))?;
     channel.declare_queue(Queue::durable("other"))?;
-    fill(&channel, "flood", &["a", "b"])?;
+    fill(&channel, "flood", &["a", "b", "c"])?;
     let server = Server::on(&broker.uri().unwrap(), &management_that_answers(401), "");
     broker.with(|engine| engine.raise_alarm("low on disk"));
     std::thread::scope(|scope| {
         scope.spawn(|| server.post("/api/publish", json!({ "address": { "direct": "other" }, "body": "" })));
         wait_until("it is blocked", || !server.is_available());
-        server.post("/api/queues/flood/dead/replay", json!({ "keys": ["k"] })).fails(503, "broker_unavailable");
+        let first = json!({ "keys": [server.post("/api/queues/flood/dead/keys", json!({})).is(200)["keys"][0]] });
+        server.post("/api/queues/flood/dead/replay", first.clone()).fails(503, "broker_unavailable");
+        assert_eq!(server.post("/api/queues/flood/dead/drop", first).is(200)["removed"], 1);
         assert_eq!(server.request("POST", "/api/queues/flood/purge", &[], "").is(200)["removed"], 2);
         broker.with(|engine| engine.clear_alarm());
     });

@@ -85,7 +85,9 @@ async function chosen() {
     hasUnshown && `Only ${digits(letters.length)} of them are shown.`,
     Boolean(at_limit || timed_out) && "These are the oldest that match. Do it again for the rest.",
   ];
-  return { keys, facts, origins: distinct((letter) => letter.queue), amount: count(keys.length, "letter") };
+  const queues = distinct((letter) => letter.queue);
+  const origins = queues.length ? `${hasUnshown ? ", such as" : ":"} ${someOf(queues)}` : "";
+  return { keys, facts, origins, amount: count(keys.length, "letter") };
 }
 
 /** @param {"replay" | "drop"} verb @param {string} done @param {{keys: string[], to?: string}} body */
@@ -110,7 +112,7 @@ onChange(element("#replay"), async () => {
   const { keys, amount, origins } = letters;
   const facts = [
     ...letters.facts,
-    `Each goes back to the queue that it came from${origins.length ? `: ${someOf(origins)}` : ""}.`,
+    `Each goes back to the queue that it came from${origins}.`,
     `It leaves ${parameter("name")} only once its copy is confirmed.`,
   ];
   const answer = await confirm({ title: `Replay ${amount}?`, facts, verb: "Replay", asksForTarget: true });
