@@ -111,11 +111,11 @@ impl Workers {
 
     /// Changes the number of threads of each handler. It returns at once; a thread that is to end first finishes its
     /// message. The prefetch follows, unless it is [set](crate::pubsub::Preset::prefetch): then no more run at once than
-    /// it allows. A single active consumer subscribes again for that, once it has finished what it holds, and so passes
-    /// its turn to any that stands by.
+    /// it allows.
     ///
-    /// It fails for 0, for which there is [`pause`](Self::pause), and once a shutdown has begun. It also fails for more
-    /// than a consumer that can't be replaced has chosen its prefetch for, as on a stream.
+    /// It fails for 0, for which there is [`pause`](Self::pause), and once a shutdown has begun. A consumer that can't be
+    /// replaced, such as a single active one, keeps the prefetch that it chose at its start. Then it fails for more
+    /// workers than that allows.
     pub fn set_count(&self, workers: usize) -> Result<()> {
         self.subscriptions.iter().try_for_each(|subscription| check_new_count(workers, subscription))?;
         (0..self.subscriptions.len()).try_for_each(|index| self.set_count_at(index, workers))

@@ -1,7 +1,7 @@
 //! Order by key.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use harebell::pubsub::middleware::DelayedRetry;
@@ -16,8 +16,7 @@ use crate::steps::*;
 on_every_broker! {
     order_holds_across_failures_lost_links_and_a_change_of_process,
     a_slow_key_holds_up_no_other,
-    the_prefetch_follows_more_workers_and_keeps_the_order,
-    a_stuck_key_holds_up_no_other_while_the_prefetch_is_to_grow,
+    more_workers_keep_the_order,
     an_exclusive_consumer_keeps_its_turn_until_its_handlers_have_finished,
     a_key_goes_on_once_its_message_is_given_up,
     a_message_whose_key_cannot_be_read_is_dead_lettered,
@@ -107,21 +106,18 @@ fn a_slow_key_holds_up_no_other(broker: &Subject) -> Result<()> {
     workers.close()
 }
 
-fn the_prefetch_follows_more_workers_and_keeps_the_order(broker: &Subject) -> Result<()> {
+fn more_workers_keep_the_order(broker: &Subject) -> Result<()> {
     const KEYS: usize = 40;
-    let (topic, (publisher, subscriber), spy) = (Topic::new(broker), ends(broker, ordered())?, Spy::new());
-    let ((first_gate, first_wait), (last_gate, last_wait), begun) = (gated(), gated(), AtomicUsize::new(0));
-    // The first prefetch is 20. A drain that is given up on a slow machine lets as many more come.
-    let handle = spy.on(move |it| if begun.fetch_add(1, SeqCst) < 5 * KEYS { first_wait(it) } else { last_wait(it) });
-    let workers = subscriber.start(&topic, Handler::new(handle).ordered_by_metadata("key"))?;
+    let (topic, (publisher, subscriber), spy) = (Topic::new(broker), ends(broker, ordered().prefetch(50))?, Spy::new());
+    let (gate, wait) = gated();
+    let workers = subscriber.start(&topic, Handler::new(spy.on(wait)).ordered_by_metadata("key"))?;
     publisher.publish_all(&topic, (0..10 * KEYS).map(|number| of(number % KEYS, number)))?;
-    eventually("the prefetch is full", || Ok(workers.health().handlers()[0].waiting() == 19));
+    eventually("the prefetch is full", || Ok(workers.health().handlers()[0].waiting() == 49));
 
     workers.set_count(KEYS)?;
 
-    drop(first_gate);
-    eventually("more run than the first prefetch allows", || Ok(workers.health().handlers()[0].running() > 20));
-    drop(last_gate);
+    eventually("every key runs", || Ok(workers.health().handlers()[0].running() == KEYS));
+    drop(gate);
     let mut calls: Vec<_> = (0..10 * KEYS).map(|_| spy.next()).collect();
     assert!(calls.iter().all(|call| call.attempt() == 1));
     let number = |call: &Received| text(call).parse::<usize>().unwrap();
@@ -132,30 +128,19 @@ fn the_prefetch_follows_more_workers_and_keeps_the_order(broker: &Subject) -> Re
     Ok(())
 }
 
-fn a_stuck_key_holds_up_no_other_while_the_prefetch_is_to_grow(broker: &Subject) -> Result<()> {
-    let (topic, (publisher, subscriber), spy) = (Topic::new(broker), ends(broker, ordered())?, Spy::new());
-    let (gate, wait) = gated();
-    let handle = spy.on(move |message| if message.text()? == "0" { wait(message) } else { Ok(()) });
-    let workers = subscriber.start(&topic, Handler::new(handle).ordered_by_metadata("key"))?;
-    publisher.publish_all(&topic, (0..100).map(|number| of(number, number)))?;
-    eventually("the prefetch is full", || Ok(workers.health().handlers()[0].waiting() == 19));
-
-    workers.set_count(30)?;
-
-    assert_eq!((0..100).map(|_| text(&spy.next())).collect::<BTreeSet<_>>(), BTreeSet::from_iter(numbers(0..100)));
-    drop(gate);
-    workers.close()
-}
-
 #[test]
 fn more_workers_than_a_prefetch_that_cannot_grow_are_refused() -> Result<()> {
-    let (_, subscriber) = ends(&Subject::InMemory(Broker::new()), Preset::watermill_work_queue().exclusive(true))?;
-    let workers = subscriber.start("jobs", Handler::new(picky).workers(2).ordered_by_metadata("key"))?;
+    for (preset, most) in [(Preset::watermill_work_queue().exclusive(true), 100), (ordered(), 21)] {
+        let (_, subscriber) = ends(&Subject::InMemory(Broker::new()), preset)?;
+        let workers = subscriber.start("jobs", Handler::new(picky).workers(2).ordered_by_metadata("key"))?;
 
-    fails(workers.set_count(101), ErrorKind::InvalidInput, "can't be replaced");
+        fails(workers.set_count(most + 1), ErrorKind::InvalidInput, "can't be replaced");
 
-    assert_eq!(workers.health().handlers()[0].workers(), 2);
-    workers.close()
+        assert_eq!(workers.health().handlers()[0].workers(), 2);
+        workers.set_count(most)?;
+        workers.close()?;
+    }
+    Ok(())
 }
 
 fn an_exclusive_consumer_keeps_its_turn_until_its_handlers_have_finished(broker: &Subject) -> Result<()> {

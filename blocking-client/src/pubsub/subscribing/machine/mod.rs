@@ -17,7 +17,6 @@
 mod batches;
 mod command;
 mod fate;
-mod growth;
 mod held;
 mod history;
 mod keys;
@@ -38,7 +37,6 @@ use self::batches::Candidates;
 pub(crate) use self::command::{Attempt, CopyKind, CopyRequest, DeliveryId, Request, Task, Written};
 use self::command::{Command, write_commands};
 pub(crate) use self::fate::{Fate, Verdict};
-use self::growth::Growth;
 use self::held::{AfterPause, Held, Messages};
 pub(crate) use self::keys::Key;
 use self::prefetch::{Load, Prefetch};
@@ -55,7 +53,6 @@ const MOST_WAITING_WITHOUT_PREFETCH: usize = 100;
 pub(crate) struct Machine {
     rules: Rules,
     prefetch: Prefetch,
-    growth: Growth,
     messages: Messages,
     hold_back: HoldBack,
     status: ConsumerStatus,
@@ -81,7 +78,6 @@ impl Machine {
         };
         Machine {
             prefetch: Prefetch::new(rules.sizing(), workers, now),
-            growth: Growth::default(),
             messages: Messages::new(rules.is_keyed()),
             rules,
             hold_back: HoldBack::default(),
@@ -247,7 +243,6 @@ impl Machine {
         if self.stop.is_none() {
             self.stop = Some(Stop::begin(&self.rules, &mut self.commands, now));
             self.prefetch.stop_changing();
-            self.growth.end_drain();
         }
     }
 
@@ -323,8 +318,7 @@ impl Machine {
             self.messages.next_end_of_pause().into_iter().chain(self.hold_back.next_timeout()).chain(to_come).min();
         let copy = self.messages.next_copy_deadline();
         let stop = self.stop.as_ref().and_then(Stop::next_timeout);
-        let prefetch = self.prefetch.next_timeout().into_iter().chain(self.growth.next_timeout()).min();
-        [pause.filter(|_| self.stop.is_none()), copy, stop, prefetch].into_iter().flatten().min()
+        [pause.filter(|_| self.stop.is_none()), copy, stop, self.prefetch.next_timeout()].into_iter().flatten().min()
     }
 
     /// Takes every step that is due.
@@ -349,8 +343,7 @@ impl Machine {
                 self.messages.bring_back(usize::from(!self.messages.has_keys_to_read()));
             }
             self.adjust_prefetch(now);
-            self.grow_prefetch(now);
-            self.prefetch.is_filling() || self.growth.is_draining()
+            self.prefetch.is_filling()
         };
         if !holds_settlements_back {
             self.send_settlements();
@@ -370,14 +363,6 @@ impl Machine {
         }
     }
 
-    fn grow_prefetch(&mut self, now: Instant) {
-        if !self.may_begin() {
-            self.growth.end_drain();
-        } else if let Some(size) = self.growth.poll_change(&mut self.prefetch, &self.messages, &self.rules, now) {
-            self.commands.push_back(Command::Restart(size));
-        }
-    }
-
     fn may_begin(&self) -> bool {
         !self.is_paused && self.stop.is_none() && !self.is_resting()
     }
@@ -386,9 +371,8 @@ impl Machine {
     fn next_place(&self) -> Option<usize> {
         let first = self.hold_back.next_place(&self.messages, &self.rules)?;
         let Some(candidates) = self.candidates(first) else { return Some(first) };
-        // Pausing messages, or those that a drain has finished, may take up the prefetch that the batch would need.
-        let is_crowded = self.messages.parked() > 0 && self.messages.running().len() == 0;
-        let cannot_grow = (is_crowded || self.growth.is_draining()) && self.prefetch.is_full();
+        // Pausing messages may take up the prefetch that the batch would need.
+        let cannot_grow = self.messages.parked() > 0 && self.prefetch.is_full() && self.messages.running().len() == 0;
         let is_ready = candidates.due() <= self.now || cannot_grow || candidates.is_full();
         (is_ready && !self.messages.has_keys_to_read()).then_some(first)
     }

@@ -153,21 +153,6 @@ impl Prefetch {
         !self.is_changing && self.size > 0 && self.unsettled >= self.size
     }
 
-    /// Whether some takers can never have a message.
-    pub(super) fn is_outgrown(&self) -> bool {
-        !self.is_changing && self.size < self.takers.min(u16::MAX.into())
-    }
-
-    /// Whether the queue seems to have enough to fill it. A quick turn says so only once.
-    pub(super) fn take_sign_of_backlog(&mut self) -> bool {
-        std::mem::take(&mut self.is_busy) || self.is_full()
-    }
-
-    /// The consumer is about to be restarted.
-    pub(super) fn begin_change(&mut self) {
-        self.is_changing = true;
-    }
-
     /// Whether settlements are to be held back.
     pub(super) fn is_filling(&self) -> bool {
         self.filling_until.is_some()
@@ -199,7 +184,7 @@ impl Prefetch {
         }
         self.filling_until = None;
         let size = self.size_for_idle_takers(load).or(self.better_size(load)).or(self.smaller_size(load, now))?;
-        self.begin_change();
+        self.is_changing = true;
         Some(size.try_into().unwrap_or(u16::MAX))
     }
 

@@ -93,29 +93,11 @@ fn is_stream(preset: &Preset, queue: Option<&Queue>) -> bool {
         || preset.consumer_arguments.get("x-stream-offset").is_some()
 }
 
-/// The prefetch of a consumer that can't be replaced at will.
-#[derive(Clone, Copy, Debug)]
-enum StaticPrefetch {
-    WorkersAnd(usize),
-    AtLeast(usize),
-}
-
-impl StaticPrefetch {
-    fn for_workers(self, workers: usize) -> usize {
-        match self {
-            StaticPrefetch::WorkersAnd(read_ahead) => workers.saturating_add(read_ahead),
-            StaticPrefetch::AtLeast(least) => workers.max(least),
-        }
-    }
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
     takers: Takers,
     sizing: Sizing,
     first_prefetch: u16,
-    /// If the prefetch can [grow](super::growth).
-    growth: Option<StaticPrefetch>,
     limit: Limit,
     max_attempts: Option<u32>,
     has_dead_letters: bool,
@@ -144,6 +126,8 @@ impl Rules {
         let has_single_consumer = queue.is_some_and(has_single_consumer);
         let is_alone = has_single_consumer || preset.exclusive;
         // A new prefetch needs a new consumer. That would lose a turn or a place in a stream, or delete the queue.
+        // It would also put order at risk: a quorum queue sends messages again in the order in which they went back,
+        // so a next consumer with a smaller prefetch may give some back behind the rest.
         let can_restart = !is_alone && !is_stream(preset, queue) && queue.is_some_and(|queue| !queue.is_auto_delete());
 
         let has_dead_letters = preset.dead_letters_by_policy || queue.is_some_and(layout::has_dead_letter_exchange);
@@ -154,25 +138,19 @@ impl Rules {
         };
         // The read-ahead stays below the limit. If each start handles one message, restarts then take no prefetched
         // message to the limit.
-        let static_prefetch = match limit {
-            _ if !preset.reads_ahead => StaticPrefetch::WorkersAnd(0),
+        let fixed_prefetch = match limit {
+            _ if !preset.reads_ahead => workers,
             Limit::Declared(limit) if is_alone && takers != Takers::Inbox => {
-                StaticPrefetch::WorkersAnd(limit.min(DEFAULT_DELIVERY_LIMIT).saturating_sub(1) as usize)
+                workers.saturating_add(limit.min(DEFAULT_DELIVERY_LIMIT).saturating_sub(1) as usize)
             }
-            _ => StaticPrefetch::AtLeast(FIXED_PREFETCH),
+            _ => workers.max(FIXED_PREFETCH),
         };
-        let can_grow = preset.prefetch.is_none()
-            && takers != Takers::Inbox
-            && has_single_consumer
-            && !preset.exclusive
-            && !is_stream(preset, queue)
-            && queue.is_some_and(|queue| !queue.is_auto_delete());
         let (sizing, first_prefetch) = match (preset.prefetch, can_restart) {
             (Some(prefetch), _) => (Sizing::Fixed, prefetch.into()),
             (None, true) if !preset.reads_ahead => (Sizing::OneForEachTaker, workers),
             (None, true) if matches!(limit, Limit::Declared(..LOW_LIMIT)) => (Sizing::OneForEachTaker, 1),
             (None, true) => (Sizing::Measured, 1),
-            (None, false) => (Sizing::Fixed, static_prefetch.for_workers(workers)),
+            (None, false) => (Sizing::Fixed, fixed_prefetch),
         };
         // At this limit a stop renews all that it holds, and the copies come back until the consumer is cancelled.
         let would_renew_for_ever = limit == Limit::Declared(0) && preset.prefetch == Some(0);
@@ -180,7 +158,6 @@ impl Rules {
             takers,
             sizing,
             first_prefetch: first_prefetch.try_into().unwrap_or(u16::MAX),
-            growth: can_grow.then_some(static_prefetch),
             limit,
             max_attempts: preset.max_attempts,
             has_dead_letters,
@@ -199,14 +176,9 @@ impl Rules {
         self.first_prefetch
     }
 
-    /// The prefetch of a single active consumer for this many messages at once, if it can be changed.
-    pub(super) fn grown_prefetch(&self, at_once: usize) -> Option<u16> {
-        self.growth.map(|prefetch| prefetch.for_workers(at_once).try_into().unwrap_or(u16::MAX))
-    }
-
     /// How many workers can have messages at once, if the prefetch never changes.
     pub(crate) fn most_workers(&self) -> Option<usize> {
-        let is_limited = self.sizing == Sizing::Fixed && self.growth.is_none() && self.first_prefetch > 0;
+        let is_limited = self.sizing == Sizing::Fixed && self.first_prefetch > 0;
         is_limited.then(|| usize::from(self.first_prefetch).div_ceil(self.batch_size()))
     }
 

@@ -38,7 +38,7 @@ impl World {
             }
             Fault::PauseOrResume if has_workers => process.set_paused(!process.is_paused(), self),
             Fault::ChangeWorkers if has_workers => {
-                // A single active consumer starts with room for 19 more.
+                // A single active consumer keeps its prefetch, even for more workers than that allows.
                 let most = if self.plan.has_single_consumer { 40 } else { 8 };
                 process.set_workers(self.plan.rng.usize(1..=most), self);
             }

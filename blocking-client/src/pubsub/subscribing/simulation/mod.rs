@@ -47,7 +47,6 @@ const CASES: &[&str] = &[
     "a batch is given up as an outage",
     "a delayed message expires",
     "a delayed message outlives a delay longer than its expiration",
-    "a single active consumer's prefetch grows",
     "a batch is not waited for any longer",
     "a key waits for a message that has failed",
     "a message is postponed",

@@ -63,9 +63,7 @@ impl Watch {
             self.starved_since = None;
         } else if status.prefetch != before.prefetch {
             world.reach("a consumer is restarted");
-            if world.plan.has_single_consumer {
-                world.reach("a single active consumer's prefetch grows");
-            }
+            require!(!world.plan.has_single_consumer, "a single active consumer keeps its prefetch", "{status:?}");
         }
         let is_kept = world.plan.prefetch.is_none_or(|fixed| status.prefetch == fixed);
         require!(is_kept, "a fixed prefetch is never changed", "{status:?}");
