@@ -31,6 +31,7 @@
 //! | Run handlers on topics, with retries and dead letters | [`pubsub`] |
 //! | Call a service and wait for its answer | [`pubsub::rpc`] |
 //! | Send a confirmed copy to each matching queue | [`routing`] |
+//! | Look at, move and back up messages, and find settings that lose them | [`admin`], [`pubsub::DeadLetters`] |
 //! | Test without RabbitMQ | The crate `harebell-testkit` |
 //!
 //! Handles are `Send + Sync` and cheap to clone. Every call that waits for the broker has a deadline: 30 seconds,
@@ -45,6 +46,8 @@
 //! | `metrics` | Off | Counters, gauges and histograms, through the `metrics` crate |
 //! | `management` | Off | `routing::Management`, which lists queues through RabbitMQ's management API |
 //! | `dump` | Off | Backups of a queue as JSON Lines, in [`admin`] |
+//! | `tracing` | Off | Spans for what [`pubsub`] publishes and processes |
+//! | `opentelemetry` | Off | The same, with the W3C trace context in each message |
 
 pub mod admin;
 mod channel;

@@ -25,7 +25,7 @@ pub(crate) enum Command {
     Publish(publish::Publish),
     /// Print each message on a line, and ack it once it has been written
     Consume(consume::Consume),
-    /// Create, delete and list queues
+    /// List, look into, move, back up, restore, purge, create and delete queues
     #[command(subcommand)]
     Queue(queue::Queue),
     /// Manage fan-outs: named sets of queues

@@ -8,7 +8,8 @@ use harebell_testkit::Broker;
 use serde_json::{Value as Json, json};
 
 use crate::graveyard::{Graveyard, as_a_preset_declares, bodies_in, lines, management_option};
-use crate::rig::numbered;
+use crate::rig::{command, numbered};
+use crate::terminal::Terminal;
 
 on_every_broker!(
     summary_groups_by_error_and_handler,
@@ -132,6 +133,18 @@ fn a_dry_run_shows_the_chosen_and_changes_nothing() -> Result<()> {
     assert_eq!(yard.run("drop --dry-run --header customer=7").quietly(), listed + "would delete 2 dead letters\n");
     yard.run("drop").failed(&["--yes"]);
     assert_eq!((yard.work.ready(), yard.listed_bodies()), (0, numbered(5)));
+    Ok(())
+}
+
+#[test]
+fn drop_shows_what_would_go_and_asks() -> Result<()> {
+    let yard = with_letters(&Subject::InMemory(Broker::new()))?;
+    let line = format!("dead drop {} --error declined", yard.work.queue);
+    for (answer, code, left) in [("\n", 1, "1\n2\n3\n4\n5\n"), ("Yes\n", 0, "2\n3\n")] {
+        let (ended_with, shown) = Terminal::open().run(command(&yard.work.url, &line), answer);
+        assert!(shown.contains("count=2 ") && shown.contains("Delete 3 dead letters from"), "{shown}");
+        assert_eq!((ended_with, &*yard.listed_bodies()), (Some(code), left));
+    }
     Ok(())
 }
 

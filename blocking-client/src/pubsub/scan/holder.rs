@@ -7,9 +7,9 @@ use crate::{
     BaseChannel, Connection, DeclaredQueue, Error, ErrorKind, Event, Events, Receipt, Result, State, UnconfirmedChannel,
 };
 
-/// For each ack, RabbitMQ steps through all the older messages that the channel holds. This many steps take it about
-/// as long as delivering a window does.
-const MOST_STEPS: usize = 500_000;
+/// For each ack, RabbitMQ steps through all the older messages that the channel holds. This many steps take it some
+/// milliseconds, which is more than a new channel costs.
+const MOST_STEPS: usize = 20_000;
 
 pub(super) struct Holder {
     channel: UnconfirmedChannel,

@@ -145,7 +145,7 @@ impl<'a> Pass<'a> {
 
     /// How many the next `take` would ask for.
     pub(super) fn window_size(&self, wanted: u32) -> usize {
-        self.window.min(self.reader.largest_window()).min(wanted.min(self.left) as usize)
+        self.window.min(self.reader.largest_window(self.left as usize)).min(wanted.min(self.left) as usize)
     }
 
     /// The next of the messages that were there at the start. Each must be acked, held or kept before the next call.

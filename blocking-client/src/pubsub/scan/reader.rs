@@ -16,6 +16,8 @@ use crate::{
 
 /// The most messages that are fetched for one window.
 const MOST_FETCHED: usize = 16;
+/// The size of a window where many messages are acked among many that are held, which is slow in a large one.
+const MIXED_WINDOW: usize = 400;
 /// What a pass needs beside the earlier holders: the present one, two for copies, and one for questions.
 const OTHER_CHANNELS: usize = 4;
 
@@ -73,8 +75,22 @@ impl<'a> Reader<'a> {
         self.has_company
     }
 
-    pub(super) fn largest_window(&self) -> usize {
-        if self.may_consume { u16::MAX.into() } else { MOST_FETCHED }
+    /// If `left` more messages are to be taken.
+    pub(super) fn largest_window(&self, left: usize) -> usize {
+        if !self.may_consume {
+            return MOST_FETCHED;
+        }
+        if !self.holder.is_slow() && self.earlier_holders.is_empty() {
+            return u16::MAX.into();
+        }
+        // Each window may need a channel of its own.
+        (left / self.spare_channels().max(1)).clamp(MIXED_WINDOW, u16::MAX.into())
+    }
+
+    /// Half of the connection's channels are left to others.
+    fn spare_channels(&self) -> usize {
+        let most = usize::from(self.connection.server().channel_max() / 2);
+        most.saturating_sub(OTHER_CHANNELS + self.earlier_holders.len())
     }
 
     /// Up to `size` messages, and none only if the queue is empty. Those of the last window must be acked or held.
@@ -92,10 +108,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Leaves half of the connection's channels to others. Says whether it did.
+    /// Says whether it did.
     fn replace_slow_holder(&mut self) -> Result<bool> {
-        let most = || usize::from(self.connection.server().channel_max() / 2).saturating_sub(OTHER_CHANNELS);
-        if !self.holder.is_slow() || self.earlier_holders.len() >= most() {
+        if !self.holder.is_slow() || self.spare_channels() == 0 {
             return Ok(false);
         }
         let slow = std::mem::replace(&mut self.holder, Holder::open(self.connection)?);

@@ -35,7 +35,7 @@ pub(super) struct Letters {
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new(), help_heading = CHOOSING)]
     error: Option<String>,
 
-    /// Only those that died since then: an age such as 2h, or a time such as 2026-03-01T09:30:00Z
+    /// Only those that died since then: an age such as 2h, a date, or a time such as 2026-03-01T09:30+02:00
     #[arg(long, value_name = "WHEN", value_parser = parse_time_or_age, help_heading = CHOOSING)]
     since: Option<SystemTime>,
 
