@@ -14,7 +14,7 @@ use crate::{Connection, Delivery, Error, Message, Result};
 /// The messages that wait in a queue.
 ///
 /// Each call goes through those that are ready when it starts, and fails if the link is lost. It opens channels of its
-/// own, and waits for the broker as long as the connection's handle does. It has up to 2,000 messages in memory, and
+/// own, and waits for the broker as long as the connection's handle does. It has up to 4,000 messages in memory, and
 /// fewer if they are large.
 ///
 /// ```

@@ -90,11 +90,14 @@ fn it_moves_to_another_broker_and_back(subject: &Subject) -> Result<()> {
 }
 
 fn a_full_queue_gets_what_fits(subject: &Subject) -> Result<()> {
-    let from = Scene::new(subject)?;
-    let to = declared(subject, |name| Queue::durable(name).max_length(30).overflow(Overflow::RejectPublish))?;
-    from.fill(&numbered(100))?;
-    move_between(&from, &to, "").failed(&["after moving 30,", "full"]);
-    assert_eq!(lines(to.drain()?) + &lines(from.drain()?), numbered(100));
+    // It fails with one window in hand, and the next asked for.
+    for declare in [Queue::durable, Queue::quorum] {
+        let from = declared(subject, declare)?;
+        let to = declared(subject, |name| Queue::durable(name).max_length(500).overflow(Overflow::RejectPublish))?;
+        from.fill(&numbered(4000))?;
+        move_between(&from, &to, "").failed(&["after moving 500,", "full"]);
+        assert!(lines(to.drain()?) + &lines(from.drain()?) == numbered(4000));
+    }
     Ok(())
 }
 

@@ -31,7 +31,7 @@ use crate::{Connection, Content, Delivery, Error, ErrorKind, Result};
 /// The dead letters of a queue, which are in `<queue>.dead`, or those [in any queue](Self::in_queue).
 ///
 /// Each call goes through those that are there when it starts, and fails if the link is lost. It opens channels of its
-/// own, and waits for the broker as long as the connection's handle does. It has up to 2,000 letters in memory, and
+/// own, and waits for the broker as long as the connection's handle does. It has up to 4,000 letters in memory, and
 /// fewer if they are large.
 ///
 /// ```

@@ -25,6 +25,11 @@ impl<'a> Choice<'a> {
         if self.is_selective() && self.left > 0 { u32::MAX } else { self.left }
     }
 
+    /// The same, beyond so many that have been taken but not yet looked at.
+    pub(super) fn wanted_beyond(&self, in_hand: u32) -> u32 {
+        self.wanted().saturating_sub(in_hand)
+    }
+
     pub(super) fn takes(&mut self, message: &Delivery) -> bool {
         let is_chosen = self.left > 0 && self.test.is_none_or(|test| test(message));
         self.left -= u32::from(is_chosen);

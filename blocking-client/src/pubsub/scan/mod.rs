@@ -1,7 +1,7 @@
 //! Going through the messages that wait in a queue, to show, move or remove them. Dead letters and the operator's jobs
 //! are built on it.
 //!
-//! Messages are taken a window at a time, and none is taken that was not asked for. One leaves its queue only if it is
+//! Messages are taken a window at a time, and no more than were asked for. One leaves its queue only if it is
 //! to be removed, or once the broker has confirmed a copy of it.
 
 mod choice;
@@ -50,6 +50,9 @@ pub(crate) fn look(
                 return Ok(false);
             }
             let window = pass.take(choice.wanted())?;
+            if pass.can_ask_ahead() {
+                pass.ask_ahead(choice.wanted_beyond(window.len() as u32));
+            }
             pass.keep_and_show(window, &mut |message| choice.show(message, visit))?;
         }
         pass.check_none_missed().map(|()| true)

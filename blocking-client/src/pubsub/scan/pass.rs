@@ -175,6 +175,19 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Not while windows are small, as they are for messages that may be at a delivery limit.
+    pub(super) fn can_ask_ahead(&self) -> bool {
+        self.window >= window::SMALLEST_AHEAD && self.reader.can_ask_ahead()
+    }
+
+    /// Asks for the window of the next `take` now. If that is not called, the messages are kept.
+    pub(super) fn ask_ahead(&mut self, wanted: u32) {
+        let size = self.window_size(wanted);
+        if size > 0 {
+            self.reader.ask_ahead(size);
+        }
+    }
+
     /// A copy overtakes messages of a lower priority.
     fn take_out_own_copies(&mut self, messages: &mut Vec<Delivery>) -> Vec<Delivery> {
         if !self.has_copied {
@@ -279,7 +292,7 @@ impl<'a> Pass<'a> {
 
     /// Keeps further messages, until the pass can stop without changing their order.
     fn keep_the_rest(&mut self) -> Result<()> {
-        while self.has_more() && self.would_change_order() {
+        while self.reader.has_asked_ahead() || self.has_more() && self.would_change_order() {
             self.report(u32::MAX);
             let messages = self.take(u32::MAX)?;
             self.keep(messages)?;

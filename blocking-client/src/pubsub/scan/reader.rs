@@ -39,6 +39,8 @@ pub(super) struct Reader<'a> {
     has_run_dry: bool,
     /// With its prefetch. It has been sent that many, so it gets no more.
     consumer: Option<(Consumer, usize)>,
+    /// The consumer of the next window, if that has been asked for.
+    ahead: Option<Result<(Consumer, usize)>>,
     waiting_acks: Vec<Receipt>,
 }
 
@@ -54,6 +56,7 @@ impl<'a> Reader<'a> {
             has_subscribed: false,
             has_run_dry: false,
             consumer: None,
+            ahead: None,
             waiting_acks: Vec::new(),
         })
     }
@@ -80,11 +83,15 @@ impl<'a> Reader<'a> {
         if !self.may_consume {
             return MOST_FETCHED;
         }
-        if !self.holder.is_slow() && self.earlier_holders.is_empty() {
+        if !self.has_slow_acks() {
             return u16::MAX.into();
         }
         // Each window may need a channel of its own.
         (left / self.spare_channels().max(1)).clamp(MIXED_WINDOW, u16::MAX.into())
+    }
+
+    fn has_slow_acks(&self) -> bool {
+        self.holder.is_slow() || !self.earlier_holders.is_empty()
     }
 
     /// Half of the connection's channels are left to others.
@@ -110,7 +117,7 @@ impl<'a> Reader<'a> {
 
     /// Says whether it did.
     fn replace_slow_holder(&mut self) -> Result<bool> {
-        if !self.holder.is_slow() || self.spare_channels() == 0 {
+        if !self.holder.is_slow() || self.ahead.is_some() || self.spare_channels() == 0 {
             return Ok(false);
         }
         let slow = std::mem::replace(&mut self.holder, Holder::open(self.connection)?);
@@ -119,7 +126,12 @@ impl<'a> Reader<'a> {
     }
 
     fn fill(&mut self, window: &mut Vec<Delivery>, size: usize, has_new_holder: bool) -> Result<()> {
-        if self.may_consume
+        if let Some(ahead) = self.ahead.take() {
+            let (consumer, size) = ahead?;
+            self.unsubscribe()?;
+            self.consumer = Some((consumer.clone(), size));
+            self.receive(&consumer, window, size)?;
+        } else if self.may_consume
             && !self.has_run_dry
             && let Some(consumer) = self.ask_for(size, has_new_holder)?
         {
@@ -145,10 +157,8 @@ impl<'a> Reader<'a> {
         {
             return self.send_acks().map(|()| Some(consumer));
         }
-        let prefetch = size.try_into().unwrap_or(u16::MAX);
         let is_first = !std::mem::replace(&mut self.has_subscribed, true);
-        let subscription = Subscription::new(self.queue).prefetch(prefetch).resubscribe(false);
-        let consumer = match self.holder.channel().consume(subscription) {
+        let consumer = match self.subscribe(size) {
             Ok(consumer) => consumer,
             // The other consumer is exclusive. The refusal has closed the channel.
             Err(error) if is_first && self.has_company && error.reply_code() == Some(ReplyCode::ACCESS_REFUSED) => {
@@ -163,6 +173,24 @@ impl<'a> Reader<'a> {
             self.has_company = true;
         }
         Ok(Some(consumer))
+    }
+
+    fn subscribe(&self, size: usize) -> Result<Consumer> {
+        let prefetch = size.try_into().unwrap_or(u16::MAX);
+        self.holder.channel().consume(Subscription::new(self.queue).prefetch(prefetch).resubscribe(false))
+    }
+
+    pub(super) fn can_ask_ahead(&self) -> bool {
+        self.consumer.is_some() && !self.has_slow_acks()
+    }
+
+    /// Lets the broker send the next window while this one is worked on. The next `take` gives it, or the failure.
+    pub(super) fn ask_ahead(&mut self, size: usize) {
+        self.ahead = Some(self.subscribe(size).map(|consumer| (consumer, size)));
+    }
+
+    pub(super) fn has_asked_ahead(&self) -> bool {
+        self.ahead.is_some()
     }
 
     fn receive(&mut self, consumer: &Consumer, window: &mut Vec<Delivery>, size: usize) -> Result<()> {

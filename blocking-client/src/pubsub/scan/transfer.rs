@@ -95,13 +95,17 @@ impl<'a> Transfer<'a> {
         if let Some(sending) = self.sending.as_mut().filter(|_| pass.has_more()) {
             sending.copies.check()?;
         }
-        while self.choice.wanted() > 0 && pass.has_more() && pass.report(self.choice.wanted()) {
-            let size = self.window_size(pass);
+        let mut asked_ahead = 0;
+        while self.choice.wanted() > 0 {
+            let size = if asked_ahead > 0 { asked_ahead } else { self.window_size(pass, 0) };
             if size == 0 {
                 break;
             }
             let first = pass.position() + 1;
             let messages = pass.take(size)?;
+            let may_ask_ahead = self.rate.is_none() && pass.can_ask_ahead();
+            asked_ahead = if may_ask_ahead { self.window_size(pass, messages.len() as u32) } else { 0 };
+            pass.ask_ahead(asked_ahead);
             let outcomes = self.send(&messages, pass);
             self.settle(pass, first, messages, outcomes)?;
         }
@@ -114,17 +118,23 @@ impl<'a> Transfer<'a> {
         })
     }
 
-    /// Where every message is to go, `go_on` is asked before they are taken, so that none has to be put back.
-    fn window_size(&mut self, pass: &Pass<'_>) -> u32 {
+    /// How many to take beyond those in hand. Where every message is to go, `go_on` is asked before they are taken, so
+    /// that none has to be put back.
+    fn window_size(&mut self, pass: &Pass<'_>, in_hand: u32) -> u32 {
+        let wanted = self.choice.wanted_beyond(in_hand);
+        if wanted == 0 || !pass.has_more() || !pass.report(wanted) {
+            self.choice.end_after(in_hand);
+            return 0;
+        }
         let smallest = if self.choice.is_selective() { SMALLEST_SELECTIVE_WINDOW } else { 1 };
         let by_rate = self.rate.map_or(u32::MAX, |rate| (rate.get() / WINDOWS_A_SECOND).max(smallest));
-        let size = pass.window_size(self.choice.wanted().min(by_rate)) as u32;
+        let size = pass.window_size(wanted.min(by_rate)) as u32;
         if self.choice.is_selective() {
             return size;
         }
         let allowed = (0..size).take_while(|_| (self.go_on)()).count() as u32;
         if allowed < size {
-            self.choice.end_after(allowed);
+            self.choice.end_after(in_hand + allowed);
         }
         allowed
     }

@@ -8,6 +8,9 @@ const MOST_BYTES: usize = 8 << 20;
 const HEADER_GROWTH: usize = 6;
 const GROWTH: usize = 4;
 
+/// From this size on, the next window is asked for while the last is worked on.
+pub(super) const SMALLEST_AHEAD: usize = 500;
+
 /// Nothing is known of the messages before the first is seen.
 pub(super) const FIRST: usize = 1;
 
