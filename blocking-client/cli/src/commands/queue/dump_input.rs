@@ -1,6 +1,6 @@
 //! The input of `queue restore`. A thread reads it, so that a signal or a failure is noticed even while it is idle.
 
-use std::io::{self, BufRead, Cursor, IsTerminal, Read};
+use std::io::{self, BufRead, Cursor, Read};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
@@ -60,7 +60,7 @@ fn read_chunks(chunks: &Sender<io::Result<Vec<u8>>>) {
 pub(super) fn count_lines() -> Arc<OnceLock<u64>> {
     let total = Arc::new(OnceLock::new());
     #[cfg(unix)]
-    if io::stderr().is_terminal()
+    if io::IsTerminal::is_terminal(&io::stderr())
         && let Ok(mut file) = std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned().map(std::fs::File::from)
         && file.metadata().is_ok_and(|metadata| metadata.is_file())
         && let Ok(mut offset) = io::Seek::stream_position(&mut file)
