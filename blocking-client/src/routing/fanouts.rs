@@ -72,14 +72,10 @@ impl Routing {
     /// Deletes a fan-out. While anything is bound to it, that is refused as [`InUse`](RoutingErrorKind::InUse).
     pub fn delete_fanout(&self, fanout: impl ToFanoutName) -> Result<(), RoutingError> {
         let fanout = self.require_fanout(fanout)?;
-        let what = format!("can't delete the fan-out {fanout:?}");
         self.make(&Change::FanoutDeleted(fanout.clone()), |channel| channel.delete_exchange_if_unused(fanout.as_str()))
             .map_err(|cause| match cause.reply_code() {
-                Some(ReplyCode::PRECONDITION_FAILED) => {
-                    let message = format!("{what} while queues or exchanges are bound to it: unbind them first");
-                    RoutingError::new(RoutingErrorKind::InUse, message)
-                }
-                _ => RoutingError::failed(what, cause),
+                Some(ReplyCode::PRECONDITION_FAILED) => self.in_use(&fanout),
+                _ => RoutingError::failed(format!("can't delete the fan-out {fanout:?}"), cause),
             })
     }
 

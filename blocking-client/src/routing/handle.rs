@@ -186,6 +186,11 @@ impl Routing {
         cache.look_up(&self.connection, scope, freshness, read).map_err(|(kind, cause)| failed(kind, "").because(cause))
     }
 
+    /// Reads the listing that is cached, if there is one.
+    pub(super) fn read_last<T>(&self, scope: &Scope, read: impl FnOnce(&Listing) -> T) -> Option<T> {
+        self.cache.as_ref()?.read_last(scope, read)
+    }
+
     /// Makes calls on a channel of their own, since a refusal closes it.
     pub(super) fn call<T>(&self, calls: impl FnOnce(&Channel) -> Result<T>) -> Result<T> {
         calls(&self.connection.channel()?)

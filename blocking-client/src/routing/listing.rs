@@ -54,6 +54,8 @@ pub(super) struct Listing {
     pub(super) fanouts: BTreeMap<FanoutName, BTreeSet<QueueName>>,
     /// The bindings of fan-outs to queues that have a key or arguments, as only other programs make them.
     pub(super) unusual_bindings: Vec<Binding>,
+    /// The exchanges that are bound to the fan-out, if the scope is a single one.
+    pub(super) bound_exchanges: BTreeSet<String>,
 }
 
 impl Listing {
@@ -91,6 +93,10 @@ impl Listing {
             if !binding.routing_key().is_empty() || !binding.arguments().is_empty() {
                 listing.unusual_bindings.push(binding.clone());
             }
+        }
+        if let Scope::Fanout(only) = scope {
+            let bound = topology.bindings().iter().filter(|it| !it.is_to_queue() && it.source() == only.as_str());
+            listing.bound_exchanges = bound.map(Binding::destination).collect();
         }
         listing
     }

@@ -3,7 +3,7 @@
 use super::address::{Direct, Kind};
 use super::cache::Freshness;
 use super::listing::Scope;
-use super::{Address, QueueName, Routing, RoutingError, RoutingErrorKind, ToFanoutName, ToQueueName};
+use super::{Address, QueueName, Routing, RoutingError, ToFanoutName, ToQueueName};
 
 impl Routing {
     /// The queues that a publish to `address` would go to now, in order. There are none if a topic matches nothing or
@@ -28,16 +28,5 @@ impl Routing {
             }
             Kind::Fanout(fanout) => self.members(&fanout.to_fanout_name()?),
         }
-    }
-
-    pub(super) fn no_match(&self, address: &Address) -> RoutingError {
-        let message = match &address.0 {
-            Kind::Topic { namespace: None, .. } => {
-                format!("no queue in the namespace {:?} matches the {address}", self.namespace())
-            }
-            Kind::Fanout(_) => format!("no queue is bound to the {address}"),
-            _ => format!("no queue matches the {address}"),
-        };
-        RoutingError::new(RoutingErrorKind::NoMatch, message)
     }
 }

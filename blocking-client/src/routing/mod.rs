@@ -37,6 +37,7 @@ mod published;
 mod publishing;
 pub(crate) mod queue_settings;
 mod queues;
+mod reasons;
 mod reports;
 pub(crate) mod routes;
 

@@ -119,7 +119,10 @@ fn a_topic_says_why_it_skips_a_queue() {
         server.post("/api/publish", json!({ "address": { "topic": topic }, "body": "" })).fails(404, "no_match")
     };
     assert!(refusal("payments.dead").contains("only a direct address reaches \"payments.dead\""));
-    assert_eq!(remark("payments"), refusal("payments.dead"));
+    assert_eq!(remark("payments"), remark("payments.dead"));
+    for topic in ["payments.dead", "invoices"] {
+        assert!(refusal(topic).ends_with(remark(topic).as_str().unwrap()));
+    }
     assert!(refusal("invoices").contains("skips \"billing:invoices\""));
     assert_eq!((remark("orders"), remark("pay")), (Value::Null, Value::Null));
 }

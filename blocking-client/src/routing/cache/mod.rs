@@ -102,6 +102,11 @@ impl Cache {
         }
     }
 
+    /// Reads the listing that is there, however old, and asks for none.
+    pub(super) fn read_last<T>(&self, scope: &Scope, read: impl FnOnce(&Listing) -> T) -> Option<T> {
+        self.lock().answer(scope).map(|answer| read(&answer.listing))
+    }
+
     /// The kind of an error says whether the directory or the broker failed.
     pub(super) fn look_up<T>(
         self: &Arc<Self>,

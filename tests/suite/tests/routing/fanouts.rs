@@ -10,6 +10,7 @@ on_every_broker!(
     a_fanout_is_a_durable_fanout_exchange_and_its_bindings,
     fanouts_are_listed_with_their_queues_and_by_queue,
     a_fanout_with_queues_is_not_deleted,
+    an_exchange_that_keeps_a_fanout_in_use_is_named,
     what_is_missing_is_named,
     other_exchanges_are_no_fanouts_and_are_left_alone,
     every_bound_queue_gets_a_copy_whatever_its_name,
@@ -64,6 +65,17 @@ fn a_fanout_with_queues_is_not_deleted(subject: &Subject) -> Result<()> {
     scene.routing.unbind(&scene.unique, "q")?;
     scene.routing.delete_fanout(&scene.unique)?;
     assert!(scene.other.inspect_exchange(&scene.unique).is_err());
+    Ok(())
+}
+
+fn an_exchange_that_keeps_a_fanout_in_use_is_named(subject: &Subject) -> Result<()> {
+    let scene = Scene::new(subject, &[])?;
+    scene.fanout(&[])?;
+    let delete = || scene.routing.delete_fanout(&scene.unique);
+    scene.other.bind(Binding::exchange("amq.topic", &scene.unique))?;
+    fails(delete(), InUse, &["while the exchange \"amq.topic\" is bound to it"]);
+    scene.other.bind(Binding::exchange("amq.direct", &scene.unique))?;
+    fails(delete(), InUse, &["while the exchanges \"amq.direct\", \"amq.topic\" are bound to it"]);
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use crate::rig::{Scene, fails, topic};
 on_every_broker!(
     each_queue_gets_a_copy_with_its_own_id_and_the_one_tag,
     nowhere_to_go_is_one_of_three_errors,
+    a_topic_without_a_match_names_the_queues_that_it_skips,
     pipelined_copies_keep_their_order,
 );
 
@@ -59,6 +60,19 @@ fn nowhere_to_go_is_one_of_three_errors(subject: &Subject) -> Result<()> {
     let converted = harebell::Error::from(error);
     let source = std::error::Error::source(&converted).and_then(|source| source.downcast_ref::<RoutingError>());
     assert_eq!((converted.kind(), source.map(RoutingError::kind)), (ErrorKind::Returned, Some(MissingQueue)));
+    Ok(())
+}
+
+fn a_topic_without_a_match_names_the_queues_that_it_skips(subject: &Subject) -> Result<()> {
+    let scene = Scene::new(subject, &["work.dead", "a.1.dead", "a.2.dead", "a.3.dead", "a.retry.5ms"])?;
+    let far = format!("{0}2:{0}", scene.unique);
+    scene.routing.create_queue(&far)?;
+    let publish = |pattern: &str| scene.routing.publish(&topic(pattern), Message::new("lost?"));
+    fails(publish("work.dead"), NoMatch, &[&format!("direct address reaches {:?}", scene.on_broker("work.dead"))]);
+    assert_eq!(scene.directory.asked(), 1);
+    fails(publish("a"), NoMatch, &["a.3.dead\" and 1 more"]);
+    fails(publish(&scene.unique), NoMatch, &[&format!("stays in its namespace, so it skips {far:?}")]);
+    assert!(!fails(publish("wor"), NoMatch, &[]).to_string().contains("skips"));
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use axum::http::{Method, StatusCode};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use harebell::routing::{FanoutName, QueueName, RoutingErrorKind};
+use harebell::routing::{FanoutName, QueueName};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ use super::input::{Body, MAX_BODY, Named, Parameters};
 use super::once::Once;
 use super::requests::{Address, Publication, Reference};
 use super::token::Token;
-use super::{guard, letters, queues, reasons, responses};
+use super::{guard, letters, queues, remark, responses};
 
 /// Each depth costs a round trip.
 const MAX_DEPTHS: usize = 500;
@@ -116,15 +116,7 @@ async fn create_exchange(
 }
 
 async fn delete_exchange(State(backend): State<Backend>, Named(name): Named) -> Answer<StatusCode> {
-    let (directory, time) = (backend.directory.clone(), backend.connection.timeout());
-    let deleted = backend.call(move |routing| {
-        routing.delete_fanout(FanoutName::verbatim(&name)).map_err(|error| {
-            let topology = (error.kind() == RoutingErrorKind::InUse).then(|| directory.exchange(&name, time).ok());
-            let reason = topology.flatten().and_then(|topology| reasons::bound_exchanges(&topology, &name));
-            reason.map_or_else(|| error.into(), |reason| Failure::new(Code::InUse, reason))
-        })
-    });
-    deleted.await?;
+    backend.call(move |routing| Ok(routing.delete_fanout(FanoutName::verbatim(&name))?)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -205,7 +197,7 @@ async fn preview(State(backend): State<Backend>, Body(preview): Body<Preview>) -
     let previewed = backend.call(move |routing| {
         let queues = routing.matches(&preview.address.resolve(routing)?)?;
         let mut answer = responses::queues(&queues);
-        answer["remark"] = preview.address.topic().and_then(|it| reasons::skipped_queues(routing, it, &queues)).into();
+        answer["remark"] = preview.address.topic().and_then(|it| remark::skipped_queues(routing, it, &queues)).into();
         Ok(Json(answer))
     });
     previewed.await
@@ -214,16 +206,10 @@ async fn preview(State(backend): State<Backend>, Body(preview): Body<Preview>) -
 async fn publish(State(backend): State<Backend>, _: Once, Body(publication): Body<Publication>) -> Answer {
     let published = backend.call(move |routing| {
         let published = match (&publication.address, &publication.retry) {
-            (Some(address), None) => routing.publish(&address.resolve(routing)?, publication.message()?),
-            (None, Some(earlier)) => routing.retry(&earlier.unconfirmed()?, publication.message()?),
+            (Some(address), None) => routing.publish(&address.resolve(routing)?, publication.message()?)?,
+            (None, Some(earlier)) => routing.retry(&earlier.unconfirmed()?, publication.message()?)?,
             _ => return Err(Failure::new(Code::InvalidRequest, "give exactly one of `address` and `retry`")),
         };
-        let published = published.map_err(|error| {
-            let topic = publication.address.as_ref().and_then(Address::topic);
-            let unmatched = topic.filter(|_| error.kind() == RoutingErrorKind::NoMatch);
-            let reason = unmatched.and_then(|topic| reasons::skipped_queues(routing, topic, &[]));
-            reason.map_or_else(|| error.into(), |reason| Failure::new(Code::NoMatch, reason))
-        })?;
         Ok(Json(responses::published(&published)))
     });
     published.await

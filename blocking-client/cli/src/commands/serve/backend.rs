@@ -22,7 +22,7 @@ const WORKERS: usize = 16;
 pub(super) struct Backend {
     pub(super) connection: Connection,
     pub(super) routing: Routing,
-    pub(super) directory: Arc<dyn Directory>,
+    directory: Arc<dyn Directory>,
     jobs: Arc<Jobs>,
     workers: Arc<Semaphore>,
     pub(super) is_demo: bool,

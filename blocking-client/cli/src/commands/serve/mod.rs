@@ -13,7 +13,7 @@ mod messages;
 mod once;
 mod page;
 mod queues;
-mod reasons;
+mod remark;
 mod requests;
 mod responses;
 mod server;
