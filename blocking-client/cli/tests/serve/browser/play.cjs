@@ -10,8 +10,6 @@ const { chromium } = require("playwright-core");
 
 const [story, link] = process.argv.slice(2);
 const PATIENCE_MS = 60_000;
-/** The page takes a second press within 600 ms for a slip. */
-const PAUSE_MS = 650;
 const DESKTOP = { width: 1280, height: 720 };
 const PHONE = { width: 360, height: 740 };
 const origins = [new URL(link).origin];
@@ -37,7 +35,8 @@ function verbs(page, lines) {
     });
   async function pause() {
     await until(() => page.locator("form.busy, .row .busy").count(), 0);
-    await page.waitForTimeout(PAUSE_MS);
+    // The page takes a quick second press for a slip, unless another key comes between the two.
+    await page.keyboard.press("Shift");
   }
 
   return {
