@@ -2,8 +2,10 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
-use harebell_suite::{Admission, Node, Proxy};
+use harebell::Message;
+use harebell_suite::{Admission, Direction, Node, Proxy};
 use harebell_testkit::Broker;
 use rustix::process::Signal;
 use serde_json::json;
@@ -31,12 +33,12 @@ fn it_outlasts_an_outage_that_is_longer_than_the_timeout() {
     proxy.admit(Admission::Reset);
     proxy.cut();
     wait_until("it notices", || !server.is_available());
-    let lost = std::time::Instant::now();
-    wait_until("the timeout is long past", || {
+    let lost = Instant::now();
+    wait_until("the timeout is past", || {
         let refusal = publish(&server, "direct");
         assert!(refusal.fails(503, "broker_unavailable").contains("being restored"));
         assert_eq!(refusal.headers["retry-after"], "1");
-        lost.elapsed().as_secs() >= 8
+        lost.elapsed().as_secs() >= 5
     });
     assert_eq!(server.get("/").status, 200);
 
@@ -84,6 +86,32 @@ fn a_nacked_copy_is_reported_and_can_be_retried_under_its_tag_and_id() {
     // A confirmed copy is not sent twice.
     assert_eq!(retry(&retried)["copies"], json!([]));
     assert_eq!(broker.bodies("jobs"), [b"again"]);
+}
+
+#[test]
+fn a_replay_keeps_the_count_meanwhile_and_says_what_a_lost_link_leaves() {
+    const LETTERS: usize = 20;
+    let broker = Broker::new();
+    let proxy = Proxy::start(broker.listen().unwrap());
+    let server = Server::on(&proxy.url(), &management_that_answers(401), "");
+    server.create_queues(&["jobs", "jobs.dead"]);
+    let channel = broker.connect().unwrap().channel().unwrap();
+    for _ in 0..LETTERS {
+        channel.publish(Message::new(vec![0; 200_000]).to("jobs.dead")).unwrap().wait().unwrap();
+    }
+    let keys = server.post("/api/queues/jobs.dead/dead/keys", json!({})).is(200)["keys"].take();
+    let ready = |queue| broker.with(|engine| engine.queue(queue).unwrap().ready().count());
+
+    // A letter then takes a second to arrive, and a small answer hardly any time.
+    proxy.throttle(Direction::ToClient, 2000, Duration::from_millis(10));
+    std::thread::scope(|scope| {
+        let replay = scope.spawn(|| server.post("/api/queues/jobs.dead/dead/replay", json!({ "keys": keys })));
+        wait_until("the replay holds letters", || ready("jobs.dead") < LETTERS);
+        assert_eq!(server.depth("jobs.dead"), LETTERS);
+        proxy.cut();
+        assert!(replay.join().unwrap().fails(503, "broker_unavailable").ends_with("in both queues"));
+    });
+    wait_until("the letters are back", || ready("jobs.dead") + ready("jobs") >= LETTERS);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The table of the routes under `/api`, and those that do routing.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::header::CONTENT_TYPE;
@@ -177,11 +178,15 @@ async fn depths(State(backend): State<Backend>, Body(selection): Body<Selection>
     if selection.queues.len() > MAX_DEPTHS {
         return Err(Failure::new(Code::InvalidRequest, format!("ask for at most {MAX_DEPTHS} depths at a time")));
     }
+    let jobs = backend.jobs.clone();
     let measured = backend.call(move |routing| {
+        let start = Instant::now();
         let queues: Vec<QueueName> =
             selection.queues.iter().map(|queue| queue.queue(routing)).collect::<Result<_, _>>()?;
         let depths = queues.iter().zip(routing.depths(&queues)?);
-        let depths = depths.map(|(queue, ready)| json!({ "queue": responses::queue(queue), "ready": ready }));
+        let depths = depths.map(|(queue, ready)| {
+            json!({ "queue": responses::queue(queue), "ready": jobs.count_before(queue.as_str(), start).or(ready) })
+        });
         Ok(Json(json!({ "depths": depths.collect::<Value>() })))
     });
     measured.await

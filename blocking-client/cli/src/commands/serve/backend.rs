@@ -23,7 +23,7 @@ pub(super) struct Backend {
     pub(super) connection: Connection,
     pub(super) routing: Routing,
     directory: Arc<dyn Directory>,
-    jobs: Arc<Jobs>,
+    pub(super) jobs: Arc<Jobs>,
     workers: Arc<Semaphore>,
     pub(super) is_demo: bool,
 }

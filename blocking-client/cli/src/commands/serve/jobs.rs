@@ -11,13 +11,20 @@ use std::time::{Duration, Instant};
 use harebell::admin::{self, Backlog};
 use harebell::pubsub::DeadLetters;
 use harebell::routing::{Directory, QueueName, Routing, RoutingOptions};
-use harebell::{Connection, ReplyCode};
+use harebell::{Connection, ErrorKind, ReplyCode};
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
+use super::counts::CountsBeforeJobs;
 use super::failure::{Answer, Code, Failure};
 
 /// A job stops in time for its answer to get through a proxy, which commonly waits for 60 seconds.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
+
+/// The broker does not answer a close while it blocks the connection, or waits for a queue that is down.
+const BRIEF_CLOSE: Duration = Duration::from_millis(500);
+
+/// After this long without an answer from a queue, the directory is asked whether it is down.
+const FIRST_WAIT: Duration = Duration::from_secs(1);
 
 type Dial = dyn Fn() -> harebell::Result<Connection> + Send + Sync;
 
@@ -26,6 +33,7 @@ pub(super) struct Jobs {
     /// Only one that is known to be this broker's, since it decides whether a look is safe.
     directory: Option<Arc<dyn Directory>>,
     turns: Mutex<HashMap<String, Weak<Turn<()>>>>,
+    counts: CountsBeforeJobs,
 }
 
 impl Jobs {
@@ -34,7 +42,12 @@ impl Jobs {
         directory: Option<impl Directory>,
     ) -> Jobs {
         let directory = directory.map(|directory| Arc::new(directory) as Arc<dyn Directory>);
-        Jobs { dial: Box::new(dial), directory, turns: Mutex::default() }
+        Jobs { dial: Box::new(dial), directory, turns: Mutex::default(), counts: CountsBeforeJobs::default() }
+    }
+
+    /// The ready count that a job began with, if one has had the queue since `time`.
+    pub(super) fn count_before(&self, queue: &str, time: Instant) -> Option<u32> {
+        self.counts.since(queue, time)
     }
 
     /// Waits until no other job has the queue.
@@ -56,9 +69,11 @@ impl Jobs {
         }
         let limit = Arc::new(Limit { deadline: Instant::now() + TIME_LIMIT, client, was_reached: false.into() });
         let job = Job { connection: (self.dial)()?, queue, directory: self.directory.clone(), limit };
-        let answer = job.require_queue().and_then(|()| work(&job));
-        // The outcome is known by now, and a link that fails gives back what it holds too.
-        let _ = job.connection.close();
+        let ready = job.require_queue().inspect_err(|_| job.close_within(BRIEF_CLOSE))?;
+        let _held = self.counts.hold(&job.queue, ready);
+        let answer = work(&job);
+        let is_blocked = job.connection.blocked().is_some();
+        job.close_within(if is_blocked { BRIEF_CLOSE } else { job.connection.timeout() });
         answer
     }
 }
@@ -107,6 +122,11 @@ impl Job {
         self.limit.was_reached.load(Ordering::Relaxed)
     }
 
+    /// The outcome is known by now, and a link that fails gives back what it holds too.
+    fn close_within(&self, time: Duration) {
+        let _ = self.connection.with_timeout(time).close();
+    }
+
     fn watcher(&self) -> impl Fn(u32, u32) -> ControlFlow<()> + Send + Sync + 'static {
         let limit = self.limit.clone();
         move |_, _| {
@@ -118,14 +138,20 @@ impl Job {
         }
     }
 
-    fn require_queue(&self) -> Answer<()> {
+    /// Gives its count of ready messages.
+    fn require_queue(&self) -> Answer<u32> {
         let queue = self.queue.as_str();
-        let Err(error) = self.connection.channel()?.inspect_queue(queue) else { return Ok(()) };
-        Err(match error.reply_code() {
-            // Of a queue whose node is down, RabbitMQ says that it is not found, or nothing at all.
-            Some(ReplyCode::NOT_FOUND) | None if self.is_down() => {
-                Failure::new(Code::QueueUnavailable, format!("the queue {queue:?} is down, as when its node is"))
+        let inspect = |time| self.connection.channel()?.with_timeout(time).inspect_queue(queue);
+        // Of a queue whose node is down, RabbitMQ says that it is not found, or nothing at all.
+        let found = match inspect(self.connection.timeout().min(FIRST_WAIT)) {
+            Err(error) if matches!(error.reply_code(), Some(ReplyCode::NOT_FOUND) | None) && self.is_down() => {
+                let message = format!("the queue {queue:?} is down, as when its node is");
+                return Err(Failure::new(Code::QueueUnavailable, message));
             }
+            Err(error) if error.kind() == ErrorKind::Timeout => inspect(self.connection.timeout()),
+            found => found,
+        };
+        found.map(|found| found.message_count()).map_err(|error| match error.reply_code() {
             Some(ReplyCode::NOT_FOUND) => Failure::new(Code::MissingQueue, format!("there is no queue {queue:?}")),
             Some(ReplyCode::RESOURCE_LOCKED) => {
                 Failure::new(Code::Conflict, format!("the queue {queue:?} is exclusive to another connection"))

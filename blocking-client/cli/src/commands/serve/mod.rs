@@ -3,6 +3,7 @@
 
 mod api;
 mod backend;
+mod counts;
 mod demo;
 mod failure;
 mod guard;
