@@ -11,7 +11,7 @@ use harebell::{Binding, Exchange, Message, Queue, Result};
 use harebell_suite::{Admission, Proxy, RabbitMq};
 use serde_json::json;
 
-use crate::rig::{PATIENCE, Process, Server, VirtualHost, lines_of, wait_until};
+use crate::rig::{PATIENCE, Process, Server, VirtualHost, lines_of, management_that_answers, wait_until};
 
 /// The story waits while `on_cue` does what it asks for.
 fn play(story: &str, server: &Server, mut on_cue: impl FnMut(&str)) {
@@ -118,13 +118,17 @@ fn messages_stay_text_and_each_refusal_has_its_true_reason() -> Result<()> {
     let host = VirtualHost::new();
     let channel = host.channel();
     let send = |message: Message, queue| channel.publish(message.to(queue))?.wait();
-    for name in ["work.dead", "many.dead", "phoenix"] {
+    for name in ["work.dead", "many.dead", "awkward", "phoenix"] {
         channel.declare_queue(Queue::durable(name))?;
     }
     let json = format!(r#"{{"{MARKUP}":{{ }},"2":"\"]","2":1e400}}"#);
     for body in [format!("{MARKUP}\x1b[2J\n\u{202e}end").into_bytes(), json.into_bytes(), vec![0xff, 0]] {
         let letter = Message::new(body).message_id(MARKUP).header(MARKUP, MARKUP);
         send(letter.header("x-exception-message", MARKUP), "work.dead")?;
+    }
+    let long = format!(r#"{{"long":["a{}"]}}"#, " b".repeat(40_000));
+    for body in [long.as_bytes(), "\u{feff}{\"marked\":1}".as_bytes(), b"Jos\xe9 Marti"] {
+        send(Message::new(body), "awkward")?;
     }
     (0..60).try_for_each(|_| send(Message::new("alike"), "many.dead"))?;
     channel.declare_queue(Queue::quorum("limited").argument("x-delivery-limit", 1))?;
@@ -138,6 +142,18 @@ fn messages_stay_text_and_each_refusal_has_its_true_reason() -> Result<()> {
         "create it again" => drop(channel.declare_queue(Queue::durable("phoenix")).unwrap()),
         _ => panic!("no such cue: {cue}"),
     });
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and Chromium: run it with tests/rabbitmq/run"]
+fn without_the_management_api_a_queue_is_opened_by_its_name() -> Result<()> {
+    let host = VirtualHost::new();
+    let (server, channel) = (Server::on(&host.url(), &management_that_answers(404), ""), host.channel());
+    server.create_queues(&["work", "work.dead"]);
+    ["a", "b", "c"].into_iter().try_for_each(|body| channel.publish(Message::new(body).to("work.dead"))?.wait())?;
+    play("unlisted", &server, |_| {});
+    assert_eq!(channel.get("work")?.unwrap().body(), b"b");
     Ok(())
 }
 

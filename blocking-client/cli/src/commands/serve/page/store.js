@@ -89,6 +89,9 @@ export const refresh = serially(async () => {
 
 export const allQueues = () => [...(state.queues?.values() ?? [])];
 
+/** Whether the queues can't be listed, though the broker is there: a queue can then still be used by its name. */
+export const isUnlisted = () => !state.queues && Boolean(state.problem?.code.startsWith("management_"));
+
 /** What to say in place of a list that has not loaded. */
 export const whyUnloaded = () => (state.problem ? "Not available just now." : "Loading…");
 

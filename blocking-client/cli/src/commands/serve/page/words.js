@@ -3,7 +3,8 @@
 /** @param {unknown} error Or its text. */
 export function sentence(error) {
   const text = error instanceof Error ? error.message : String(error);
-  return text.charAt(0).toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+  const capitalized = /^\w+:\/\//.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1);
+  return capitalized + (/[.?]$/.test(text) ? "" : ".");
 }
 
 /** @param {number} number */

@@ -94,6 +94,13 @@ async function readsAndPurges({ page, open, sees, look, click, onAPhone }) {
   await sees(".message", []);
 }
 
+async function readsAgainAfterAnOutageThatNoPollSaw({ page, open, sees }) {
+  const error = { code: "broker_unavailable", message: "the peer closed the link" };
+  await page.route("**/dead/summary*", (route) => route.fulfill({ status: 503, json: { error } }), { times: 1 });
+  await Promise.all([page.waitForResponse("**/dead/summary*"), open("letters?name=shipping.failed")]);
+  await sees("#view-letters .reading p", /^3 letters/);
+}
+
 async function followsAFinding({ page, sees, look, click }) {
   await page.getByRole("link", { name: "Check" }).click();
   await sees(".finding .name", ["shipping.failed"]);
@@ -109,7 +116,13 @@ async function followsAFinding({ page, sees, look, click }) {
 }
 
 module.exports = async (verbs) => {
-  for (const part of [findsTheFullestQueue, replaysOneCustomersLetters, dropsACause, readsAndPurges, followsAFinding]) {
-    await part(verbs);
-  }
+  const parts = [
+    findsTheFullestQueue,
+    replaysOneCustomersLetters,
+    dropsACause,
+    readsAndPurges,
+    readsAgainAfterAnOutageThatNoPollSaw,
+    followsAFinding,
+  ];
+  for (const part of parts) await part(verbs);
 };

@@ -18,15 +18,24 @@ async function messagesStayText({ page, open, sees, look, onAPhone }) {
   await onAPhone(() => look("hostile-letters"));
 }
 
+async function awkwardBodiesCanBeRead({ page, open, sees }) {
+  await open("queue?name=awkward");
+  await sees("pre", /^\{\n {2}"long": \[\n {4}"a b( b)+ ?$/);
+  await page.locator("summary").first().click();
+  for (const index of [1, 2]) await page.locator("summary").nth(index).click();
+  await sees("pre", ['{\n  "marked": 1\n}', "Sm9z6SBNYXJ0aQ==", "Jos· Marti"]);
+}
+
 async function choosesMoreThanIsShown({ page, open, sees, click, cue }) {
   await open("letters?name=many.dead");
   await sees("#view-letters .reading p", /^The oldest 50 of 60 letters/);
   await page.getByLabel("All 60").check();
+  await cue("another letter dies");
   await click("Drop…");
   await sees("dialog h2", ["Drop 60 letters?"]);
   await cue("another letter dies");
   await click("Drop");
-  await sees("#letters .preview", ["late"]);
+  await sees("#letters .preview", ["late", "late"]);
 }
 
 async function anUnsafeLookIsRefused({ open, sees, look, click }) {
@@ -66,6 +75,7 @@ async function countsAQueueThatIsBack({ page, open, sees, click, cue }) {
 module.exports = async (verbs) => {
   const parts = [
     messagesStayText,
+    awkwardBodiesCanBeRead,
     choosesMoreThanIsShown,
     anUnsafeLookIsRefused,
     tellsTheTrueReason,

@@ -13,10 +13,11 @@ let rows = [];
 /** How many match the search, shown or not. */
 let total = 0;
 
-/** The ticked letters, and whether those that match but are not shown are chosen too. */
+/** The ticked letters, whether those that match but are not shown are chosen too, and how many match. */
 export const choice = () => ({
   letters: rows.filter(({ box }) => box.checked).map(({ letter }) => letter),
   hasUnshown: all.checked && total > rows.length,
+  total,
 });
 
 function show() {

@@ -65,15 +65,22 @@ const look = addReading({
   },
 });
 
+/**
+ * The keys of the letters that the look counted. They are the oldest, so any further ones have arrived since.
+ * @param {number} total
+ */
+async function keysOfAll(total) {
+  tell("Counting the letters…");
+  /** @type {{keys: string[], at_limit: boolean, timed_out: boolean}} */
+  const { keys, at_limit, timed_out } = await work("/dead/keys", search());
+  return { keys: keys.slice(0, total), isPart: keys.length < total && (at_limit || timed_out) };
+}
+
 /** What is chosen, and how to say so. Null if that is nothing, or if the view has changed meanwhile. */
 async function chosen() {
-  const [{ letters, hasUnshown }, place] = [choice(), location.hash];
-  if (hasUnshown) tell("Counting the letters…");
-  /** @type {{keys: string[], at_limit?: boolean, timed_out?: boolean}} */
-  const { keys, at_limit, timed_out } = hasUnshown
-    ? await work("/dead/keys", search())
-    : { keys: letters.map(({ key }) => key) };
-  tell(letters.length ? "" : "Choose some letters first.");
+  const [{ letters, hasUnshown, total }, place] = [choice(), location.hash];
+  const { keys, isPart } = hasUnshown ? await keysOfAll(total) : { keys: letters.map(({ key }) => key), isPart: false };
+  tell(keys.length ? "" : letters.length ? "These letters are no longer there." : "Choose some letters first.");
   if (keys.length === 0 || place !== location.hash) return null;
 
   const distinct = (/** @type {(letter: Letter) => string | null} */ pick) => [
@@ -83,11 +90,12 @@ async function chosen() {
   const facts = [
     `${hasUnshown ? "Those that are shown" : "They"} failed with ${causes}.`,
     hasUnshown && `Only ${digits(letters.length)} of them are shown.`,
-    Boolean(at_limit || timed_out) && "These are the oldest that match. Do it again for the rest.",
+    isPart && "These are the oldest that match. Do it again for the rest.",
   ];
   const queues = distinct((letter) => letter.queue);
   const origins = queues.length ? `${hasUnshown ? ", such as" : ":"} ${someOf(queues)}` : "";
-  return { keys, facts, origins, amount: count(keys.length, "letter") };
+  const hasStrays = letters.some((letter) => letter.queue === null);
+  return { keys, facts, origins, hasStrays, amount: count(keys.length, "letter") };
 }
 
 /** @param {"replay" | "drop"} verb @param {string} done @param {{keys: string[], to?: string}} body */
@@ -97,7 +105,7 @@ async function takeOut(verb, done, body) {
   try {
     const { removed, timed_out } = await work(`/dead/${verb}`, body);
     chooseAll(false);
-    const why = timed_out ? "Time ran out, and the rest stay." : "The rest were no longer there.";
+    const why = timed_out ? "Time ran out, and the rest stay." : "Someone else has taken the others, or holds them.";
     if (removed === body.keys.length) tell(`${done} ${count(removed, "letter")} of ${name}.`, "good");
     else tell(`${done} ${digits(removed)} of ${count(body.keys.length, "letter")} of ${name}. ${why}`, "bad");
   } finally {
@@ -109,10 +117,11 @@ async function takeOut(verb, done, body) {
 onChange(element("#replay"), async () => {
   const letters = await chosen();
   if (!letters) return;
-  const { keys, amount, origins } = letters;
+  const { keys, amount, origins, hasStrays } = letters;
   const facts = [
     ...letters.facts,
     `Each goes back to the queue that it came from${origins}.`,
+    hasStrays && "Not every letter says which queue that is. One whose queue can't be found stays here.",
     `It leaves ${parameter("name")} only once its copy is confirmed.`,
   ];
   const answer = await confirm({ title: `Replay ${amount}?`, facts, verb: "Replay", asksForTarget: true });

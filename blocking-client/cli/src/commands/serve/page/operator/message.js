@@ -11,6 +11,14 @@ const PREVIEW_LENGTH = 200;
 /** @param {Bytes} bytes */
 const textOf = (bytes) => (typeof bytes === "string" ? bytes : `Base64: ${bytes.$base64}`);
 
+/** What can be read of a body that is not UTF-8, if that is most of it, as with Latin-1. @param {Bytes} body */
+function readablePart(body) {
+  if (typeof body === "string") return null;
+  const bytes = atob(body.$base64);
+  const unreadable = /[^\t\n\r -~]/g;
+  return (bytes.match(unreadable)?.length ?? 0) < bytes.length / 3 ? bytes.replace(unreadable, "·") : null;
+}
+
 /** @param {Cause} cause */
 export const causeOf = ({ error, reason }) => error ?? (reason ? `The broker's reason: ${reason}` : "No cause given");
 
@@ -42,10 +50,13 @@ function history({ exchange, routing_key, redelivered, letter }) {
 /** @param {HTMLElement} row @param {Message} message */
 function showContent(row, message) {
   const { body, body_size, body_cut, properties, headers } = message;
-  const json = typeof body === "string" ? formatJson(body) : null;
+  const json = typeof body === "string" ? formatJson(body, body_cut) : null;
   fill(element("pre", row), json ?? visibleLines(typeof body === "string" ? body : body.$base64));
   const form = json ? "JSON" : typeof body === "string" ? "text" : "not text, shown as Base64";
   setText(element(".form", row), `${count(body_size, "byte")}, ${form}${body_cut ? "; only the start is shown" : ""}`);
+  const readable = readablePart(body);
+  element(".readable", row).hidden = readable === null;
+  fill(element(".readable pre", row), visibleLines(readable ?? ""));
   showFields(element(".history", row), history(message));
   showFields(element(".properties", row), properties ?? { fault: "They can't be decoded." });
   showFields(element(".headers", row), headers ?? {});
@@ -59,7 +70,8 @@ export function messageRow(message, index) {
   setText(element(".number", row), `${index + 1}`);
   setText(element(".title", row), id ? textOf(id) : "");
   setText(element(".aside", row), letter?.time ? moment(letter.time) : count(message.body_size, "byte"));
-  setText(element(".preview", row), textOf(body).slice(0, PREVIEW_LENGTH).replace(/\s+/g, " ") || "(empty)");
+  const preview = readablePart(body) ?? textOf(body);
+  setText(element(".preview", row), preview.slice(0, PREVIEW_LENGTH).replace(/\s+/g, " ") || "(empty)");
   setText(element(".cause", row), letter ? causeOf(letter).slice(0, PREVIEW_LENGTH).replace(/\s+/g, " ") : "");
   find("details", HTMLDetailsElement, row).addEventListener("toggle", () => showContent(row, message), { once: true });
   return row;

@@ -4,7 +4,7 @@ import { knownDepth } from "../depths.js";
 import { clone, element, find, label, setText } from "../dom.js";
 import { List } from "../list.js";
 import { linkTo, linkWith, onArrival, parameter, remember } from "../places.js";
-import { allQueues, draw, onDraw, state, whyUnloaded } from "../store.js";
+import { allQueues, draw, isUnlisted, onDraw, state, whyUnloaded } from "../store.js";
 import { digits } from "../words.js";
 import { holderOf, isUnattended, setFigure, showFigures, sum } from "./figures.js";
 
@@ -23,6 +23,7 @@ const ORDERS = /** @type {Record<string, (queue: QueueStatus) => number | null |
 });
 
 const filter = find("#overview-filter", HTMLInputElement);
+const opening = element("#open-queue");
 let deepest = 0;
 
 /** @param {QueueStatus} queue */
@@ -85,6 +86,12 @@ onDraw("queues", () => {
   setText(element("#overview-count"), state.queues ? (part && `${digits(kept.length)} of `) + digits(all.length) : "");
   const empty = all.length ? "No name has that in it." : "No queues yet. Create one under Routing.";
   setText(element("#no-overview"), !state.queues ? whyUnloaded() : kept.length ? "" : empty);
+  opening.hidden = !isUnlisted();
+});
+
+opening.addEventListener("submit", (event) => {
+  event.preventDefault();
+  location.assign(linkTo("queue", { name: find("input", HTMLInputElement, opening).value.trim() }));
 });
 
 filter.addEventListener("input", () => {

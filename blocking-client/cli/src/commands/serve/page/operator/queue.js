@@ -3,7 +3,7 @@
 import { ApiError, pathOf, request } from "../api.js";
 import { element, find, setText } from "../dom.js";
 import { currentView, linkTo, parameter, remember } from "../places.js";
-import { onDraw, refresh, spelling, state } from "../store.js";
+import { isUnlisted, onDraw, refresh, spelling, state } from "../store.js";
 import { clock, count, digits, someOf } from "../words.js";
 import { confirm, onChange, tell } from "./confirm.js";
 import { showFigures } from "./figures.js";
@@ -74,8 +74,9 @@ async function freshQueue() {
   const name = parameter("name");
   /** @type {{ready: number, consumers: number}} */
   const { ready, consumers } = await request("GET", pathOf("queues", name));
-  const queue = isShown(name) && state.queues?.get(name);
-  return queue && { ...queue, consumers, loss: `${count(ready, "ready message")} will be lost.` };
+  if (!isShown(name)) return null;
+  const { unacked = null, dead_letter_queue_of: sources = [] } = state.queues?.get(name) ?? {};
+  return { name, unacked, sources, consumers, loss: `${count(ready, "ready message")} will be lost.` };
 }
 
 onChange(element("#purge"), async () => {
@@ -92,7 +93,7 @@ onChange(element("#purge"), async () => {
 onChange(element("#delete-queue"), async () => {
   const queue = await freshQueue();
   if (!queue) return;
-  const { name, loss, unacked, consumers, dead_letter_queue_of: sources } = queue;
+  const { name, loss, unacked, consumers, sources } = queue;
   const facts = [
     loss,
     (consumers > 0 || Boolean(unacked)) && `So will ${held(unacked)}.`,
@@ -111,11 +112,13 @@ onDraw("queue", () => {
   const name = parameter("name");
   const queue = state.queues?.get(name);
   setText(element("h2", view), name || "No queue is named");
-  for (const part of [".tiles", ".choices", ".marks"]) element(part, view).hidden = !queue;
-  if (!queue) return;
-  showFigures(view, queue);
+  for (const part of [".tiles", ".marks"]) element(part, view).hidden = !queue;
+  element(".choices", view).hidden = !queue && !isUnlisted();
+  if (queue) showFigures(view, queue);
   find("#to-letters", HTMLAnchorElement).href = linkTo("letters", { name });
-  find("#to-sending", HTMLAnchorElement).href = linkTo("route", { kind: "direct", address: spelling(queue) });
+  const sending = find("#to-sending", HTMLAnchorElement);
+  sending.hidden = !queue;
+  if (queue) sending.href = linkTo("route", { kind: "direct", address: spelling(queue) });
   element("#purge").hidden = element("#to-letters").hidden = isStream();
-  setText(element("#to-letters"), queue.holds_dead_letters ? "Group, replay or drop" : "Read as dead letters");
+  setText(element("#to-letters"), queue?.holds_dead_letters ? "Group, replay or drop" : "Read as dead letters");
 });

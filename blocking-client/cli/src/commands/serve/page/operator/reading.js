@@ -4,7 +4,7 @@ import { ApiError, pathOf, request } from "../api.js";
 import { holdingCount } from "../depths.js";
 import { element, say, setText } from "../dom.js";
 import { parameter } from "../places.js";
-import { onDraw, state, whyUnloaded } from "../store.js";
+import { isUnlisted, onDraw, state, whyUnloaded } from "../store.js";
 import { clock, sentence } from "../words.js";
 
 /** @typedef {(signal: AbortSignal) => Promise<string>} Read Shows what it reads, and gives a note on that. */
@@ -26,6 +26,9 @@ export function addReading({ view, read, clear, obstacle = () => null }) {
   /** @type {"due" | "begun" | "awaiting recovery"} */
   let phase = "due";
   let wasTroubled = false;
+  /** An outage can fall between two polls, so one more try follows the next listing in any case. */
+  let listingAtFailure = state.queues;
+  let hasRetried = false;
 
   async function run(how = read) {
     current.abort();
@@ -35,22 +38,27 @@ export function addReading({ view, read, clear, obstacle = () => null }) {
     say(note, "Reading…");
     try {
       say(note, await how(signal));
+      hasRetried = false;
     } catch (error) {
       if (signal.aborted) return;
       const isPassing =
         error instanceof ApiError && (error.isOutage || error.isUnanswered || error.code === "unauthorized");
       if (isPassing) phase = "awaiting recovery";
+      listingAtFailure = state.queues;
       say(note, isPassing ? `At ${clock()}: ${sentence(error)}` : sentence(error), "bad");
       clear(error);
     }
   }
 
   onDraw(view, () => {
-    const hasRecovered = wasTroubled && !state.problem;
+    const hasRecovered = !state.problem && (wasTroubled || (!hasRetried && state.queues !== listingAtFailure));
     wasTroubled = state.problem !== null;
-    if (phase === "awaiting recovery" && hasRecovered) phase = "due";
+    if (phase === "awaiting recovery" && hasRecovered) {
+      phase = "due";
+      hasRetried = true;
+    }
     if (phase !== "due") return;
-    const reason = state.queues ? obstacle() : { text: whyUnloaded() };
+    const reason = state.queues || isUnlisted() ? obstacle() : { text: whyUnloaded() };
     if (!reason) return void run();
     say(note, reason.text);
     setText(again, reason.isWarning ? "Look anyway" : verb);
@@ -59,6 +67,7 @@ export function addReading({ view, read, clear, obstacle = () => null }) {
   addEventListener("hashchange", () => {
     current.abort();
     phase = "due";
+    hasRetried = false;
     clear();
   });
   again.addEventListener("click", () => run());
@@ -76,6 +85,10 @@ export function work(action, body, signal) {
 
 /** Why not to look into the queue that the URL names. @returns {Obstacle | null} */
 export function obstacleToLooking() {
+  if (isUnlisted()) {
+    const text = "The queue's settings are not known, so no look was taken. If it expires, a look puts that off.";
+    return { text, isWarning: true };
+  }
   const queue = state.queues?.get(parameter("name"));
   if (!queue) return { text: "There is no such queue." };
   if (queue.down) return { text: "The queue is down: its node is away, or most of its replicas are." };
