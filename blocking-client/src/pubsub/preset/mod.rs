@@ -253,6 +253,9 @@ impl Preset {
     /// about 100 ms of work. That needs a consumer that can be replaced. So it is 100 on a stream, on an auto-delete
     /// queue and on one that the preset does not declare. For an exclusive or single active consumer it is also
     /// 100, or the number of workers and up to 19 more if the queue has a delivery limit.
+    ///
+    /// With order by key the default is the same for any number of workers: 40, or twice a lower delivery limit, or 100
+    /// with no limit. It also has room for four batches.
     pub fn prefetch(mut self, messages: u16) -> Preset {
         self.prefetch = Some(messages);
         self

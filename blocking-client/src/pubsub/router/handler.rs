@@ -64,7 +64,8 @@ impl<R: 'static> Handler<R> {
     /// that fails holds up its key until it succeeds or is given up. A batch has one message of each key at most.
     ///
     /// The start fails with a prefetch of 0, or unless the queue has one consumer at a time, as with
-    /// `Preset::queue(Queue::single_active_consumer)`. A message whose key can't be read is a
+    /// `Preset::queue(Queue::single_active_consumer)`. It also fails for more workers than the default
+    /// [prefetch](crate::pubsub::Preset::prefetch) has messages for. A message whose key can't be read is a
     /// [permanent](HandlerError::permanent) failure.
     pub fn ordered_by<K: Hash>(
         mut self,

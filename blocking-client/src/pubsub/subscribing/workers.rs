@@ -209,7 +209,7 @@ fn check_new_count(workers: usize, subscription: &TopicSubscription) -> Result<(
     {
         let message = format!(
             "the handler of topic {topic:?} has a prefetch for {most} workers and not {workers}, and its consumer can't \
-             be replaced to raise that: start it with more workers, or with `Preset::prefetch`"
+             be replaced to raise that: start it with a larger `Preset::prefetch`"
         );
         return Err(Error::new(ErrorKind::InvalidInput, message));
     }

@@ -17,6 +17,7 @@ on_every_broker! {
     order_holds_across_failures_lost_links_and_a_change_of_process,
     a_slow_key_holds_up_no_other,
     more_workers_keep_the_order,
+    a_process_with_fewer_workers_can_stop_at_once_and_keep_the_order,
     an_exclusive_consumer_keeps_its_turn_until_its_handlers_have_finished,
     a_key_goes_on_once_its_message_is_given_up,
     a_message_whose_key_cannot_be_read_is_dead_lettered,
@@ -128,9 +129,50 @@ fn more_workers_keep_the_order(broker: &Subject) -> Result<()> {
     Ok(())
 }
 
+fn a_process_with_fewer_workers_can_stop_at_once_and_keep_the_order(broker: &Subject) -> Result<()> {
+    const COUNT: usize = 60;
+    for has_batches in [false, true] {
+        let (topic, (publisher, subscriber), spy) = (Topic::new(broker), ends(broker, ordered())?, Spy::new());
+        publisher.declare(&topic)?;
+        publisher.publish_all(&topic, (0..COUNT).map(|number| of("a", number)))?;
+        for count in [4, 1] {
+            let down = match has_batches {
+                true => Handler::batches(10, INSTANT, |_| Err("down".into())),
+                false => Handler::new(|_| Err("down".into())),
+            };
+            let patient = Subscriber::open_with(broker.config(), ordered().backoff(HOUR, HOUR))?;
+            let workers = patient.start(&topic, down.workers(count).ordered_by_metadata("key"))?;
+            eventually("the prefetch is full", || Ok(workers.health().handlers()[0].waiting() >= 20));
+            workers.close()?;
+        }
+
+        let workers = subscriber.start(&topic, Handler::new(spy.on(picky)).ordered_by_metadata("key"))?;
+
+        let seen: Vec<usize> = (0..COUNT).map(|_| text(&spy.next()).parse().unwrap()).collect();
+        assert_eq!(seen, Vec::from_iter(0..COUNT));
+        workers.close()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_start_with_more_workers_than_the_default_prefetch_is_refused() -> Result<()> {
+    for (preset, size, most) in [(ordered(), 1, 40), (ordered(), 500, 4), (ordered().delivery_limit(3), 1, 6)] {
+        let broker = Subject::InMemory(Broker::new());
+        let keyed = |workers| Handler::batches(size, INSTANT, |_| Ok(())).workers(workers).ordered_by_metadata("key");
+        let (subscriber, needed) = (ends(&broker, preset.clone())?.1, (most + 1) * size);
+
+        fails(subscriber.start("jobs", keyed(most + 1)), ErrorKind::InvalidInput, &format!("prefetch` to {needed} "));
+
+        subscriber.start("jobs", keyed(most))?.close()?;
+        ends(&broker, preset.prefetch(needed as u16))?.1.start("jobs", keyed(most + 1))?.close()?;
+    }
+    Ok(())
+}
+
 #[test]
 fn more_workers_than_a_prefetch_that_cannot_grow_are_refused() -> Result<()> {
-    for (preset, most) in [(Preset::watermill_work_queue().exclusive(true), 100), (ordered(), 21)] {
+    for (preset, most) in [(Preset::watermill_work_queue().exclusive(true), 100), (ordered(), 40)] {
         let (_, subscriber) = ends(&Subject::InMemory(Broker::new()), preset)?;
         let workers = subscriber.start("jobs", Handler::new(picky).workers(2).ordered_by_metadata("key"))?;
 

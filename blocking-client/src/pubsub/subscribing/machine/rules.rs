@@ -14,6 +14,8 @@ use crate::{Error, ErrorKind, Queue, Result, ServerInfo};
 
 /// The prefetch where it can't be changed later, and a return costs nothing or the limit is somebody else's.
 const FIXED_PREFETCH: usize = 100;
+/// The default prefetch of a handler with keys and batches has room for this many batches.
+const KEYED_BATCHES: usize = 4;
 /// However often it has gone back for other reasons, a message gets this many attempts of its own.
 const LEAST_FAILURES: u32 = 3;
 /// Below this limit, no message waits here that a worker is not ready for.
@@ -51,7 +53,7 @@ pub(crate) enum Takers {
 impl Takers {
     /// Refuses settings with which a handler would not get what it has asked for.
     pub(crate) fn check(self, preset: &Preset, queue: Option<&Queue>, topic: &str) -> Result<()> {
-        let Takers::Workers { is_keyed, batching, .. } = self else { return Ok(()) };
+        let Takers::Workers { count, is_keyed, batching } = self else { return Ok(()) };
         let refuse =
             |why: &str| Err(Error::new(ErrorKind::InvalidInput, format!("the handler of topic {topic:?} {why}")));
         let size = batching.map_or(1, |batching| batching.size);
@@ -80,8 +82,27 @@ impl Takers {
                  break the order: add `.queue(Queue::single_active_consumer)` to the preset",
             );
         }
+        let most_workers = usize::from(keyed_prefetch(queue, size)).div_ceil(size);
+        if is_keyed && preset.prefetch.is_none() && count > most_workers {
+            return refuse(&format!(
+                "is ordered by key, so its prefetch does not follow its workers, and the default is for {most_workers} \
+                 and not {count}: set `Preset::prefetch` to {} or more",
+                count.saturating_mul(size).min(u16::MAX.into())
+            ));
+        }
         Ok(())
     }
+}
+
+/// The default prefetch with order by key. It must not depend on the workers, which differ from one process to the next.
+///
+/// A quorum queue sends messages again in the order in which they went back. So a consumer has to take all that the last
+/// one held, or what it gives back in turn would come after the rest.
+fn keyed_prefetch(queue: Option<&Queue>, batch_size: usize) -> u16 {
+    // If each start handles two messages, restarts take no prefetched message to the limit.
+    let below_limit = |limit: u64| (2 * limit.min(DEFAULT_DELIVERY_LIMIT.into()) as usize).max(1);
+    let messages = queue.and_then(layout::delivery_limit).map_or(FIXED_PREFETCH, below_limit);
+    messages.max(messages.min(KEYED_BATCHES).saturating_mul(batch_size)).try_into().unwrap_or(u16::MAX)
 }
 
 fn has_single_consumer(queue: &Queue) -> bool {
@@ -112,13 +133,14 @@ pub(crate) struct Rules {
 impl Rules {
     /// `queue` is the declaration, unless the preset leaves that to others.
     pub(crate) fn new(preset: &Preset, queue: Option<&Queue>, server: &ServerInfo, takers: Takers) -> Rules {
-        // Each place in a batch counts as a worker.
-        let (workers, is_keyed) = match takers {
+        let (count, is_keyed, batch_size) = match takers {
             Takers::Workers { count, is_keyed, batching } => {
-                (count.saturating_mul(batching.map_or(1, |batching| batching.size)), is_keyed)
+                (count, is_keyed, batching.map_or(1, |batching| batching.size))
             }
-            Takers::Inbox => (1, false),
+            Takers::Inbox => (1, false, 1),
         };
+        // Each place in a batch counts as a worker.
+        let workers = count.saturating_mul(batch_size);
         let queue_type = queue.and_then(|queue| queue.arguments().get_str("x-queue-type"));
         let gets_default_type = queue_type.is_none()
             && queue.is_some_and(|queue| queue.is_durable() && !queue.is_exclusive() && !queue.is_auto_delete())
@@ -126,8 +148,6 @@ impl Rules {
         let has_single_consumer = queue.is_some_and(has_single_consumer);
         let is_alone = has_single_consumer || preset.exclusive;
         // A new prefetch needs a new consumer. That would lose a turn or a place in a stream, or delete the queue.
-        // It would also put order at risk: a quorum queue sends messages again in the order in which they went back,
-        // so a next consumer with a smaller prefetch may give some back behind the rest.
         let can_restart = !is_alone && !is_stream(preset, queue) && queue.is_some_and(|queue| !queue.is_auto_delete());
 
         let has_dead_letters = preset.dead_letters_by_policy || queue.is_some_and(layout::has_dead_letter_exchange);
@@ -139,6 +159,7 @@ impl Rules {
         // The read-ahead stays below the limit. If each start handles one message, restarts then take no prefetched
         // message to the limit.
         let fixed_prefetch = match limit {
+            _ if is_keyed => keyed_prefetch(queue, batch_size).into(),
             _ if !preset.reads_ahead => workers,
             Limit::Declared(limit) if is_alone && takers != Takers::Inbox => {
                 workers.saturating_add(limit.min(DEFAULT_DELIVERY_LIMIT).saturating_sub(1) as usize)

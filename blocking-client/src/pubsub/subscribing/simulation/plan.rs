@@ -358,6 +358,11 @@ impl Plan {
         preset.requeue(self.requeue).backoff(millis(200), self.longest_backoff).shutdown_timeout(self.shutdown_timeout)
     }
 
+    /// Order by key has to hold when a deploy changes the number of workers.
+    pub(super) fn takers_of_next_start(&mut self) -> usize {
+        if self.keys.is_some() { pick(&mut self.rng, &[self.takers, 1, 8]) } else { self.takers }
+    }
+
     pub(super) fn has_dead_queue(&self) -> bool {
         matches!(self.storage, Storage::WorkQueue(_))
     }

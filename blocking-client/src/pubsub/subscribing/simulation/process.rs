@@ -27,6 +27,8 @@ pub(super) struct Process {
 struct Life {
     client: Client,
     step: Step,
+    /// How many it starts with.
+    takers: usize,
     subscription: Option<Subscription>,
 }
 
@@ -56,7 +58,8 @@ impl Process {
     pub(super) fn step(&mut self, world: &mut World) -> bool {
         if self.life.is_none() && self.starts_at <= world.now {
             let client = Client::new("guest", true, world.plan.delay, world.plan.rng.u64(..), world.now);
-            self.life = Some(Life { client, step: Step::Connecting, subscription: None });
+            let takers = world.plan.takers_of_next_start();
+            self.life = Some(Life { client, step: Step::Connecting, takers, subscription: None });
         }
         let Some(life) = &mut self.life else { return false };
         life.step(self.name, world).unwrap_or_else(|end| {
@@ -184,7 +187,8 @@ impl Life {
             (Step::Declaring(channel, declared), _) => (channel, declared + 1),
             (Step::Subscribing(channel), Answer::Consumer(consumer, _)) => {
                 let rules = self.rules(world);
-                self.subscription = Some(Subscription::new(name, rules, consumer, &mut self.client, world));
+                self.subscription =
+                    Some(Subscription::new(name, rules, self.takers, consumer, &mut self.client, world));
                 self.step = Step::Running(channel);
                 return Ok(());
             }
@@ -205,8 +209,8 @@ impl Life {
     }
 
     fn rules(&self, world: &World) -> Rules {
-        let Plan { takers: count, keys, batching, user, .. } = world.plan;
-        let workers = Takers::Workers { count, is_keyed: keys.is_some(), batching };
+        let Plan { keys, batching, user, .. } = world.plan;
+        let workers = Takers::Workers { count: self.takers, is_keyed: keys.is_some(), batching };
         let takers = if user == User::Workers { workers } else { Takers::Inbox };
         let queue = world.topology.queues().iter().find(|queue| queue.name() == QUEUE);
         Rules::new(&world.preset, queue, self.client.session.server(), takers)

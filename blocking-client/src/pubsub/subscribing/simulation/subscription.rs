@@ -53,6 +53,7 @@ impl Subscription {
     pub(super) fn new(
         name: usize,
         rules: Rules,
+        takers: usize,
         consumer: ConsumerKey,
         client: &mut Client,
         world: &mut World,
@@ -65,7 +66,7 @@ impl Subscription {
             watch: Watch::new(),
             jobs: Vec::new(),
             batches: Vec::new(),
-            takers: if world.plan.user == User::BatchInbox { BATCH } else { world.plan.takers },
+            takers: if world.plan.user == User::BatchInbox { BATCH } else { takers },
             is_paused: false,
             stopped_at: None,
             idle_takers: 0,
