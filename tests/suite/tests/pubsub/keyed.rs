@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use harebell::pubsub::middleware::DelayedRetry;
 use harebell::pubsub::{Envelope, Failure, Handler, Preset, Publisher, Received, Subscriber};
-use harebell::{ErrorKind, Queue, Result};
+use harebell::{ErrorKind, Queue, Result, RetryOn};
 use harebell_suite::{Subject, on_every_broker};
 use harebell_testkit::Broker;
 
@@ -252,6 +252,10 @@ fn settings_that_would_break_the_order_are_refused() -> Result<()> {
         fails(ends(&broker, preset)?.1.start("jobs", keyed()), ErrorKind::InvalidInput, "single_active_consumer");
     }
     fails(ends(&broker, ordered().prefetch(0))?.1.start("jobs", keyed()), ErrorKind::InvalidInput, "prefetch(0)");
+    for on in [RetryOn::Failed, RetryOn::Returned, RetryOn::All] {
+        let delaying = ordered().queue(move |queue| queue.delayed_retry(on, SECOND, SECOND));
+        fails(ends(&broker, delaying)?.1.start("jobs", keyed()), ErrorKind::InvalidInput, "`Queue::delayed_retry`");
+    }
     // A refusal has declared nothing that would be in the way now.
     let (publisher, subscriber) = ends(&broker, ordered())?;
     let later = DelayedRetry::new(&publisher, [HOUR]);

@@ -82,6 +82,12 @@ impl Takers {
                  break the order: add `.queue(Queue::single_active_consumer)` to the preset",
             );
         }
+        if is_keyed && queue.is_some_and(delays_retries) {
+            return refuse(
+                "is ordered by key, but with `Queue::delayed_retry` later messages would overtake those that a stop or \
+                 a lost link gives back: leave it out, and set the pause after a failure with `Preset::backoff`",
+            );
+        }
         let most_workers = usize::from(keyed_prefetch(queue, size)).div_ceil(size);
         if is_keyed && preset.prefetch.is_none() && count > most_workers {
             return refuse(&format!(
@@ -107,6 +113,10 @@ fn keyed_prefetch(queue: Option<&Queue>, batch_size: usize) -> u16 {
 
 fn has_single_consumer(queue: &Queue) -> bool {
     queue.arguments().get_bool("x-single-active-consumer") == Some(true)
+}
+
+fn delays_retries(queue: &Queue) -> bool {
+    queue.arguments().get_str("x-delayed-retry-type").is_some_and(|retried| retried != "disabled")
 }
 
 fn is_stream(preset: &Preset, queue: Option<&Queue>) -> bool {
