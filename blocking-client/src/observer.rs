@@ -18,7 +18,7 @@ pub struct Observer(Arc<AssertUnwindSafe<Shared>>);
 struct Shared {
     checks: Mutex<Vec<(Part, Weak<Check>)>>,
     deliveries: Token,
-    delayed_retries: Token,
+    delays: Token,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,9 +55,9 @@ impl Observer {
             .or_else(|| self.check(Part::Connection))
     }
 
-    /// Whether a client has the middleware `DelayedRetry`.
-    pub fn has_delayed_retries(&self) -> bool {
-        self.0.delayed_retries.is_held()
+    /// Whether a client has the middleware `DelayedRetry`, or a route with outputs.
+    pub fn may_delay_messages(&self) -> bool {
+        self.0.delays.is_held()
     }
 
     pub(crate) fn register(
@@ -78,8 +78,8 @@ impl Observer {
         self.0.deliveries.clone()
     }
 
-    pub(crate) fn delayed_retry_token(&self) -> Token {
-        self.0.delayed_retries.clone()
+    pub(crate) fn delay_token(&self) -> Token {
+        self.0.delays.clone()
     }
 
     fn check(&self, part: Part) -> Option<String> {

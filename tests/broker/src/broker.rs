@@ -162,9 +162,9 @@ impl Broker {
         }
     }
 
-    /// Lets the handlers finish, if their failures are published as delayed retries.
-    pub(crate) fn wait_for_delayed_retries(&self) {
-        if self.0.clients.has_delayed_retries() && !self.with(|engine| engine.is_stopped()) {
+    /// Lets the handlers finish, if they may publish delayed retries or outputs.
+    pub(crate) fn wait_for_delayed_messages(&self) {
+        if self.0.clients.may_delay_messages() && !self.with(|engine| engine.is_stopped()) {
             let _ = idle::wait(&self.0.shared, &self.0.clients, HANDLER_PATIENCE);
         }
     }

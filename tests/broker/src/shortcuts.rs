@@ -76,14 +76,15 @@ impl Broker {
 impl Broker {
     /// Skips time for queues and messages, but not for connections: [`Engine::advance_clock`].
     ///
-    /// If a client in memory uses [`DelayedRetry`](harebell::pubsub::middleware::DelayedRetry), this first
-    /// [waits until all is idle](Broker::wait_until_idle), so that the time also passes for a retry that a handler is
-    /// about to cause. It jumps anyway after 5 seconds, since a test may hold a delivery on purpose.
+    /// If a client in memory uses [`DelayedRetry`](harebell::pubsub::middleware::DelayedRetry) or has a route with
+    /// outputs, this first [waits until all is idle](Broker::wait_until_idle), so that the time also passes for a retry
+    /// or a delayed output that a handler is about to cause.
+    /// It jumps anyway after 5 seconds, since a test may hold a delivery on purpose.
     ///
     /// Otherwise it jumps at once, as the engine's method always does. What a client has yet to send then comes after
     /// the jump, unless you wait first.
     pub fn advance_clock(&self, by: Duration) {
-        self.wait_for_delayed_retries();
+        self.wait_for_delayed_messages();
         self.with(|engine| engine.advance_clock(by));
     }
 

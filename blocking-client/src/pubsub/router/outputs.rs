@@ -1,5 +1,6 @@
 //! Publishing what a handler returns, and whose fault it is if that fails.
 
+use crate::observer::{Observer, Token};
 use crate::pubsub::error::{Fault, HandlerError};
 use crate::pubsub::format::Envelope;
 use crate::pubsub::publishing::Publisher;
@@ -8,11 +9,18 @@ use crate::{Error, ErrorKind};
 
 /// Where a route's outputs go.
 pub(super) struct Outputs {
-    pub(super) topic: String,
+    topic: String,
     pub(super) publisher: Publisher,
+    /// Has the testkit wait for handlers before it skips time, since an output may have a delay.
+    _observed: Option<Token>,
 }
 
 impl Outputs {
+    pub(super) fn new(topic: String, publisher: Publisher) -> Outputs {
+        let observed = publisher.connection().driver().observer().map(Observer::delay_token);
+        Outputs { topic, publisher, _observed: observed }
+    }
+
     pub(super) fn stop_if_closed(&self, stop: &StopSignal) -> Result<(), HandlerError> {
         let cause = self.publisher.end();
         stop.raise_for(cause.map(|cause| Error::caused_by(cause.kind(), "its publisher has closed", cause)))

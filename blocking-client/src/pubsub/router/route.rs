@@ -117,8 +117,7 @@ impl Route {
         let Route { name, topic, code, mut settings, .. } = self;
         settings.middleware = [outer, &settings.middleware].concat();
         let subscriber = self.subscriber.unwrap_or_else(|| subscriber.clone());
-        let outputs =
-            self.output.map(|topic| Outputs { topic, publisher: self.publisher.unwrap_or_else(|| publisher.clone()) });
+        let outputs = self.output.map(|topic| Outputs::new(topic, self.publisher.unwrap_or_else(|| publisher.clone())));
         // Middleware that publishes is usually given the router's publisher.
         let publishers = [
             outputs.as_ref().map(|outputs| &outputs.publisher),

@@ -238,6 +238,23 @@ fn skipped_time_counts_for_a_retry_that_is_yet_to_be_published() -> Result<()> {
 }
 
 #[test]
+fn skipped_time_counts_for_a_delayed_output_that_is_yet_to_be_published() -> Result<()> {
+    let broker = Broker::new();
+    let router = Router::open_with(broker.config(), Preset::work_queue())?;
+    let publisher = router.publisher().clone();
+    publisher.declare("reminders")?;
+    let remind = Route::between("remind", "jobs", "reminders", |job| Ok(vec![job.to_envelope().with_delay(HOUR)]));
+    let _workers = router.route(remind).start()?;
+
+    for round in 1..=10 {
+        publisher.publish("jobs", Envelope::new("job"))?;
+        broker.advance_clock(2 * HOUR);
+        assert_eq!(broker.texts("reminders").len(), round);
+    }
+    Ok(())
+}
+
+#[test]
 fn time_is_skipped_in_the_end_although_a_handler_is_stuck() -> Result<()> {
     let (broker, (release, released)) = (Broker::new(), mpsc::channel::<()>());
     let released = Mutex::new(released);

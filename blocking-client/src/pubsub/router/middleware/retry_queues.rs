@@ -44,7 +44,7 @@ fn retry_queue(queue: &str, delay: Duration) -> Queue {
 
 impl RetryQueues {
     pub(super) fn new(publisher: &Publisher) -> RetryQueues {
-        let observed = publisher.connection().driver().observer().map(Observer::delayed_retry_token);
+        let observed = publisher.connection().driver().observer().map(Observer::delay_token);
         RetryQueues { publisher: publisher.clone(), uses: Mutex::default(), _observed: observed }
     }
 
