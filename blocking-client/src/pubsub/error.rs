@@ -61,7 +61,7 @@ pub(crate) enum Fault {
     Unsendable,
     /// Delayed retry has made its last attempt.
     Exhausted,
-    /// A shutdown cut the attempt short, so it does not count.
+    /// A shutdown cut the attempt short, so it does not count. Without one, a lost link has cut its retries short.
     Stopping,
     /// What the handler needs is down, so the attempt does not count, and no message begins for the time of the `rest`.
     /// One that `steps_aside` then waits until another has succeeded, or there is no other.

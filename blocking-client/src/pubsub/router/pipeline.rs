@@ -1,17 +1,18 @@
 //! Joins a handler, its middleware and its outputs into a job for workers.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::slice;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::middleware::{Handled, Layer, Next, PendingResult, built_ins, find_misfit};
 use super::outputs::Outputs;
 use super::state::{NewRunner, Runner};
-use crate::pubsub::error::HandlerError;
+use crate::pubsub::error::{Fault, HandlerError};
 use crate::pubsub::format::Envelope;
 use crate::pubsub::stop_signal::StopSignal;
 use crate::pubsub::subscribing::{
-    Batch, BatchResult, Batching, Job, KeyOf, Origin, Received, Subscriber, Success, Work, Worker,
+    Batch, BatchResult, Batching, Job, KeyOf, MayRun, Origin, Received, Subscriber, Success, Work, Worker,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -89,15 +90,34 @@ impl<R> PipelineWorker<R> {
         outputs.publish(&envelopes, stop)
     }
 
-    fn run_middleware(&self, message: &Received, batch: Option<&PendingResult>) -> Result<Success, HandlerError> {
+    fn run_middleware(
+        &self,
+        message: &Received,
+        batch: Option<&PendingResult>,
+        may_run: MayRun,
+    ) -> Result<Success, HandlerError> {
         let origin = &message.origin;
+        let has_run = Cell::new(batch.is_some());
         // Publishing is the innermost step, so no middleware takes a message for done whose outputs were lost.
-        let innermost = |message: &Received| self.run_one(message, &origin.stop);
+        let innermost = |message: &Received| {
+            if !self.middleware.is_empty() && !may_run() {
+                return Err(taken_back(has_run.get()));
+            }
+            has_run.set(true);
+            self.run_one(message, &origin.stop)
+        };
         Ok(match Next::within(&self.middleware, &innermost, origin, batch).run(message)? {
             Handled::Done => Success::Handled,
             Handled::Moved => Success::Moved,
         })
     }
+}
+
+/// No middleware retries or moves a message for this. A failure before it still counts, or one whose retries outlast the
+/// consumer timeout would never be given up.
+fn taken_back(has_failed: bool) -> HandlerError {
+    let error = HandlerError::postponed("the broker has taken the message back", Duration::ZERO);
+    if has_failed { error.with_fault(Fault::Stopping) } else { error }
 }
 
 impl<R> Worker for PipelineWorker<R> {
@@ -109,10 +129,10 @@ impl<R> Worker for PipelineWorker<R> {
         self.runner.borrow_mut().prepare()
     }
 
-    fn handle(&self, message: &Received, stop: &StopSignal) -> Result<Success, HandlerError> {
+    fn handle(&self, message: &Received, stop: &StopSignal, may_run: MayRun) -> Result<Success, HandlerError> {
         // Otherwise the whole input would be handled in vain, and dead-lettered.
         self.pipeline.outputs.iter().try_for_each(|outputs| outputs.stop_if_closed(stop))?;
-        self.run_middleware(message, None)
+        self.run_middleware(message, None, may_run)
     }
 
     fn admits_batches(&self) -> bool {
@@ -127,7 +147,7 @@ impl<R> Worker for PipelineWorker<R> {
         self.runner.borrow_mut().run(batch).map(drop)
     }
 
-    fn after_batch(&self, message: &Received, result: BatchResult) -> Result<Success, HandlerError> {
-        self.run_middleware(message, Some(&PendingResult::new(result)))
+    fn after_batch(&self, message: &Received, result: BatchResult, may_run: MayRun) -> Result<Success, HandlerError> {
+        self.run_middleware(message, Some(&PendingResult::new(result)), may_run)
     }
 }

@@ -42,6 +42,6 @@ pub(crate) use self::machine::Batching;
 pub(crate) use self::received::Origin;
 pub use self::received::Received;
 pub use self::subscriber::Subscriber;
-pub(crate) use self::work::{BatchResult, KeyOf, Success, Work, Worker};
+pub(crate) use self::work::{BatchResult, KeyOf, MayRun, Success, Work, Worker};
 pub(crate) use self::workers::Job;
 pub use self::workers::Workers;

@@ -1,4 +1,4 @@
-//! Ends the waits of a subscription's workers when it is paused.
+//! Ends the waits of a subscription's workers when it is paused, or when the broker has taken their messages back.
 
 use crossbeam_channel::Receiver;
 
@@ -29,7 +29,15 @@ impl PauseSignal {
         }
     }
 
-    /// Ready if it is paused now, or else from the next pause on.
+    /// Ends the waits that have begun, and no later ones.
+    pub(super) fn end_waits(&self) {
+        let mut ends = lock(&self.0);
+        if ends.0.is_some() {
+            *ends = not_paused();
+        }
+    }
+
+    /// Ready if it is paused now, or else from the next pause or [`end_waits`](Self::end_waits) on.
     pub(crate) fn paused(&self) -> Receiver<()> {
         lock(&self.0).1.clone()
     }

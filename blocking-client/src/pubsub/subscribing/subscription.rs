@@ -250,6 +250,10 @@ impl TopicSubscription {
         result
     }
 
+    pub(super) fn is_still_in_hand(self: &Arc<Self>, id: DeliveryId) -> bool {
+        self.update(|state, _| state.machine.is_still_in_hand(id)).0
+    }
+
     /// Takes out the messages in hand that may not be run any more.
     pub(super) fn take_out_stale<T>(self: &Arc<Self>, messages: &mut Vec<(DeliveryId, T)>) -> Vec<(DeliveryId, T)> {
         self.update(|state, _| messages.extract_if(.., |(id, _)| !state.machine.is_still_in_hand(*id)).collect()).0
@@ -423,8 +427,12 @@ impl TopicSubscription {
         let mut state = lock(&self.state);
         let now = sync::now();
         let (driver, consumer) = (self.consumer.driver(), self.consumer.key());
+        let losses = state.machine.losses();
         let ((), earlier_write) =
             driver.run_but_write_later(|driver| state.machine.read_session(driver.session_mut(), consumer, now));
+        if state.machine.losses() != losses {
+            self.origin.pause.end_waits();
+        }
         self.stop_if_due(&mut state, now);
         let changed = change(&mut state, now);
         if state.idle_takers > 0 || state.ready.is_some() {

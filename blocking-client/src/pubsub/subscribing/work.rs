@@ -11,6 +11,9 @@ use crate::pubsub::stop_signal::StopSignal;
 
 pub(crate) type KeyOf = dyn Fn(&Received) -> Result<Key, HandlerError> + Send + Sync;
 
+/// Says whether the handler may still be run on a message. Middleware can take long, so it is asked before each run.
+pub(crate) type MayRun<'a> = &'a dyn Fn() -> bool;
+
 /// One handler, as all its workers share it.
 pub(crate) struct Work {
     /// It is called on each worker's thread.
@@ -47,14 +50,14 @@ pub(crate) trait Worker {
         Ok(())
     }
 
-    fn handle(&self, message: &Received, stop: &StopSignal) -> Result<Success, HandlerError>;
+    fn handle(&self, message: &Received, stop: &StopSignal, may_run: MayRun) -> Result<Success, HandlerError>;
 
     /// Whether a batch may be run now. If not, one message may be [handled](Self::handle), as a probe.
     fn admits_batches(&self) -> bool {
         true
     }
 
-    /// Waits until a batch of this size may begin. It fails if a pause or a stop comes first.
+    /// Waits until a batch of this size may begin. It fails if a pause, a lost link or a stop comes first.
     fn before_batch(&self, _size: usize, _origin: &Origin) -> Result<(), HandlerError> {
         Ok(())
     }
@@ -65,7 +68,7 @@ pub(crate) trait Worker {
     }
 
     /// Runs the middleware on a message whose batch has given it this result.
-    fn after_batch(&self, _message: &Received, batch: BatchResult) -> Result<Success, HandlerError> {
+    fn after_batch(&self, _message: &Received, batch: BatchResult, _: MayRun) -> Result<Success, HandlerError> {
         batch.result.map(|()| Success::Handled)
     }
 }
@@ -78,7 +81,7 @@ impl Work {
         struct Plain<F>(Arc<F>);
 
         impl<F: Fn(&Received, &StopSignal) -> Result<(), HandlerError>> Worker for Plain<F> {
-            fn handle(&self, message: &Received, stop: &StopSignal) -> Result<Success, HandlerError> {
+            fn handle(&self, message: &Received, stop: &StopSignal, _: MayRun) -> Result<Success, HandlerError> {
                 (self.0)(message, stop).map(|()| Success::Handled)
             }
         }

@@ -109,15 +109,22 @@ impl<'a> WorkerLoop<'a> {
         let stop = &self.subscription.origin().stop;
         let span = self.subscription.origin().process_span(slice::from_ref(&message));
         let _entered = span.enter();
+        let may_run = || self.may_run(id);
         // Unmarshalling may have taken long.
-        let handle =
-            || if stop.is_raised() { Err(HandlerError::stopping()) } else { self.worker.handle(&message, stop) };
+        let handle = || {
+            if stop.is_raised() { Err(HandlerError::stopping()) } else { self.worker.handle(&message, stop, &may_run) }
+        };
         let result = catching(handle);
         span.record_failure(match &result {
             Ok(success) => (*success == Success::Moved).then_some(AttemptFailure::Moved),
             Err(error) => AttemptFailure::of(error),
         });
         self.end(id, &message, result)
+    }
+
+    /// Once the broker has taken a message back, another process may be past it in its key.
+    fn may_run(&self, id: DeliveryId) -> bool {
+        self.work.key_of.is_none() || self.subscription.is_still_in_hand(id)
     }
 
     fn handle_batch(&mut self, attempts: &[Attempt]) {
@@ -207,7 +214,8 @@ impl<'a> WorkerLoop<'a> {
     /// It reports none until all have their fate, since a hook that closes gives back what this worker still has.
     fn end_together(&self, results: Vec<(InHand, Result<(), HandlerError>)>, has_any_succeeded: bool) {
         let end = |((id, message), result): (InHand, _)| {
-            let result = catching(|| self.worker.after_batch(&message, BatchResult { result, has_any_succeeded }));
+            let batch = BatchResult { result, has_any_succeeded };
+            let result = catching(|| self.worker.after_batch(&message, batch, &|| self.may_run(id)));
             (attempts::end_with(self.subscription, id, &message, result), message)
         };
         for (ended, message) in results.into_iter().map(end).collect::<Vec<_>>() {

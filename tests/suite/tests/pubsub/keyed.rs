@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use harebell::pubsub::middleware::DelayedRetry;
-use harebell::pubsub::{Envelope, Failure, Handler, Preset, Publisher, Received, Subscriber};
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use harebell::pubsub::middleware::{DelayedRetry, Handled, Middleware, Next, RateLimit};
+use harebell::pubsub::{Envelope, Failure, Fate, Handler, HandlerError, Preset, Publisher, Received, Subscriber};
 use harebell::{ErrorKind, Queue, Result, RetryOn};
 use harebell_suite::{Subject, on_every_broker};
 use harebell_testkit::Broker;
@@ -15,6 +16,7 @@ use crate::steps::*;
 
 on_every_broker! {
     order_holds_across_failures_lost_links_and_a_change_of_process,
+    a_message_that_waits_in_middleware_is_not_run_once_another_process_has_its_key,
     a_slow_key_holds_up_no_other,
     more_workers_keep_the_order,
     a_process_with_fewer_workers_can_stop_at_once_and_keep_the_order,
@@ -89,6 +91,85 @@ fn order_holds_across_failures_lost_links_and_a_change_of_process(broker: &Subje
     await_done(COUNT);
     assert_eq!(ledger.lock().unwrap().faults, [""; 0]);
     second.close()
+}
+
+/// Waits at a gate before it runs the handler: for the first time, or as a retry.
+struct Gate {
+    is_for_retry: bool,
+    arrivals: Sender<()>,
+    opened: Receiver<()>,
+}
+
+impl Middleware for Gate {
+    fn handle(&self, message: &Received, next: Next<'_>) -> std::result::Result<Handled, HandlerError> {
+        if self.is_for_retry {
+            assert!(next.run(message).is_err());
+        }
+        self.arrivals.send(())?;
+        let _ = self.opened.recv();
+        next.run(message)
+    }
+
+    fn works_on_batches(&self) -> bool {
+        self.is_for_retry
+    }
+}
+
+fn a_message_that_waits_in_middleware_is_not_run_once_another_process_has_its_key(broker: &Subject) -> Result<()> {
+    for (is_for_retry, has_batches) in [(false, false), (true, false), (true, true)] {
+        let (topic, (proxy, config), spy) = (Topic::new(broker), broker.behind_proxy(), Spy::new());
+        let ((gate, opened), (arrivals, arrived), (fates, reported)) = (unbounded(), unbounded(), unbounded());
+        let preset = ordered().on_fate(move |report| fates.send(report.fate()).unwrap());
+        let handle = spy.on(picky);
+        let handler = match has_batches {
+            true => Handler::batches(2, INSTANT, move |batch| handle(&batch[0])),
+            false => Handler::new(handle),
+        };
+        let handler = handler.ordered_by_metadata("key").middleware(Gate { is_for_retry, arrivals, opened });
+        let old = Subscriber::open_with(config, preset)?.start(&topic, handler)?;
+        let (publisher, subscriber) = ends(broker, ordered())?;
+        publisher.publish_all(&topic, [of("a", "fail"), of("a", "next")])?;
+        arrived.recv_timeout(PATIENCE).unwrap();
+        spy.expect(if is_for_retry { &["fail#1"] } else { &[] });
+        let new = subscriber.start(&topic, Handler::new(spy.on(|_| Ok(()))).ordered_by_metadata("key"))?;
+
+        let links = proxy.accepted();
+        proxy.cut();
+        proxy.wait_for_accepted(links + 1);
+        assert_eq!([(); 2].map(|()| text(&spy.next())), ["fail", "next"]);
+        drop(gate);
+
+        assert_eq!(reported.recv_timeout(PATIENCE), Ok(Fate::Stale));
+        assert!(spy.is_done());
+        eventually("it stands by", || Ok(old.health().is_ready()));
+        old.close()?;
+        new.close()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_lost_link_ends_the_wait_for_a_rate_limit() -> Result<()> {
+    let (broker, spy, (fates, reported)) = (Broker::new(), Spy::new(), unbounded());
+    let preset = ordered().on_fate(move |report| fates.send(report.fate()).unwrap());
+    let (publisher, subscriber) = ends(&Subject::InMemory(broker.clone()), preset)?;
+    let handler = Handler::new(spy.on(picky)).ordered_by_metadata("key").middleware(RateLimit::new(1, HOUR));
+    let workers = subscriber.start("jobs", handler)?;
+    publisher.publish_all("jobs", [of("a", 0), of("a", 1)])?;
+    assert_eq!(reported.recv_timeout(PATIENCE), Ok(Fate::Handled));
+
+    // A cut can come just before the wait begins.
+    eventually("a wait is ended", || {
+        if workers.health().is_ready() && workers.health().handlers()[0].running() == 1 {
+            broker.cut_all();
+        }
+        Ok(reported.try_recv() == Ok(Fate::Stale))
+    });
+
+    spy.expect(&["0#1"]);
+    assert!(spy.is_done());
+    workers.stop();
+    Ok(())
 }
 
 fn a_slow_key_holds_up_no_other(broker: &Subject) -> Result<()> {

@@ -13,8 +13,10 @@ use crate::sync::{self, Mutex, lock};
 /// A worker that has overslept by up to this much may catch up, or short intervals could not be kept.
 const CATCH_UP: Duration = Duration::from_millis(10);
 
-/// Lets messages begin at an even rate, and no faster. A worker waits for its turn, and a pause or a shutdown ends
-/// that wait. A [batch](crate::pubsub::Handler::batches) takes one turn for each of its messages: it begins at the first, and
+/// Lets messages begin at an even rate, and no faster. A worker waits for its turn, and a pause, a lost link or a
+/// shutdown ends that wait.
+///
+/// A [batch](crate::pubsub::Handler::batches) takes one turn for each of its messages: it begins at the first, and
 /// the next batch after the last.
 ///
 /// Clones share one limit, as do all the handlers of a router that has it. It holds within one process.
@@ -87,7 +89,9 @@ fn sleep_until(time: Instant, origin: Option<&Origin>) -> Result<(), HandlerErro
     match sync::wait_for_ring(&[origin.stop.raised(), &origin.pause.paused()], Some(time)) {
         None => Ok(()),
         Some(0) => Err(HandlerError::stopping()),
-        Some(_) => Err(HandlerError::postponed("the handler was paused before its turn", Duration::ZERO)),
+        Some(_) => {
+            Err(HandlerError::postponed("the handler was paused, or lost its link, before its turn", Duration::ZERO))
+        }
     }
 }
 

@@ -57,6 +57,7 @@ pub(crate) struct Machine {
     hold_back: HoldBack,
     status: ConsumerStatus,
     last_id: DeliveryId,
+    losses: u64,
     is_paused: bool,
     /// Nothing begins until then, since a message has been postponed.
     resting_until: Option<Instant>,
@@ -83,6 +84,7 @@ impl Machine {
             hold_back: HoldBack::default(),
             status: ConsumerStatus::default(),
             last_id: DeliveryId::default(),
+            losses: 0,
             is_paused: false,
             resting_until: None,
             now,
@@ -156,6 +158,11 @@ impl Machine {
     /// Whether a message that has been handed over may be run once more.
     pub(crate) fn is_still_in_hand(&self, id: DeliveryId) -> bool {
         self.messages.is_still_in_hand(id)
+    }
+
+    /// It rises whenever all the messages in hand become stale.
+    pub(crate) fn losses(&self) -> u64 {
+        self.losses
     }
 
     /// An inbox's user is ready for another message.
@@ -442,6 +449,7 @@ impl Machine {
     }
 
     fn note_loss(&mut self) -> Vec<Held> {
+        self.losses += 1;
         self.hold_back.clear();
         self.messages.note_loss()
     }
