@@ -340,6 +340,7 @@ fn settings_that_would_break_the_order_are_refused() -> Result<()> {
     // A refusal has declared nothing that would be in the way now.
     let (publisher, subscriber) = ends(&broker, ordered())?;
     let later = DelayedRetry::new(&publisher, [HOUR]);
-    fails(subscriber.start("jobs", keyed().middleware(later)), ErrorKind::InvalidInput, "overtake");
+    let error = fails(subscriber.start("jobs", keyed().middleware(later)), ErrorKind::InvalidInput, "overtake");
+    assert!(error.to_string().starts_with("the middleware DelayedRetry of "), "{error}");
     subscriber.start("jobs", keyed())?.close()
 }

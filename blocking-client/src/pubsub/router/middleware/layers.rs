@@ -26,7 +26,11 @@ pub(crate) fn layer<M: Middleware>(middleware: M) -> Layer {
         downcast::<PoisonQueue>,
         downcast::<RateLimit>,
     ];
-    Layer { type_name: type_name::<M>(), built_in: casts.iter().find_map(|cast| cast(&any)), middleware }
+    let built_in = casts.iter().find_map(|cast| cast(&any));
+    // The paths of ours lead through private modules.
+    let path = type_name::<M>();
+    let type_name = path.rsplit_once("::").filter(|_| built_in.is_some()).map_or(path, |(_, name)| name);
+    Layer { type_name, built_in, middleware }
 }
 
 pub(crate) fn built_ins(layers: &[Layer]) -> impl Iterator<Item = &dyn BuiltIn> {
