@@ -56,8 +56,16 @@ async function dropsACause({ page, open, sees, look, click }) {
   await click("Drop…");
   await sees("dialog li", ["4 letters of payments.dead will be lost.", "They failed with “the ledger is read-only”."]);
   await look("drop");
+  const mayLeave = () => page.evaluate(() => dispatchEvent(new Event("beforeunload", { cancelable: true })));
+  let release;
+  const released = new Promise((resolve) => (release = resolve));
+  await page.route("**/dead/drop*", (route) => released.then(() => route.fallback()));
   await click("Drop");
+  await sees("#outcome p", /^Working on 4 letters/);
+  assert.equal(await mayLeave(), false);
+  release();
   await sees("#groups .figure", ["18", "10", "8"]);
+  assert.equal(await mayLeave(), true);
   await sees("#dead-badge", ["21"]);
 }
 

@@ -102,6 +102,9 @@ async function chosen() {
 async function takeOut(verb, done, body) {
   const name = parameter("name");
   tell(`Working on ${count(body.keys.length, "letter")} of ${name}…`);
+  // The server stops the work if the page goes, and nothing would tell how far it got.
+  const askFirst = (/** @type {Event} */ event) => event.preventDefault();
+  addEventListener("beforeunload", askFirst);
   try {
     const { removed, timed_out } = await work(`/dead/${verb}`, body);
     chooseAll(false);
@@ -109,6 +112,7 @@ async function takeOut(verb, done, body) {
     if (removed === body.keys.length) tell(`${done} ${count(removed, "letter")} of ${name}.`, "good");
     else tell(`${done} ${digits(removed)} of ${count(body.keys.length, "letter")} of ${name}. ${why}`, "bad");
   } finally {
+    removeEventListener("beforeunload", askFirst);
     // Even after a failure, some may have left.
     if (currentView() === "letters" && name === parameter("name")) look();
   }
