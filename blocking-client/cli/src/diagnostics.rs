@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
+use crate::passwords::mask_arguments_in;
 use crate::progress;
 
 /// Whether a warning of the library's tells of something that also fails a call, and so is told already.
@@ -31,7 +32,7 @@ impl Log for Warnings {
             let mut stderr = io::stderr().lock();
             if self.enabled(record.metadata()) {
                 // If stderr has gone there is nobody to tell.
-                let _ = stderr.write_all(format!("warning: {text}\n").as_bytes());
+                let _ = stderr.write_all(mask_arguments_in(format!("warning: {text}\n")).as_bytes());
             }
         });
     }
@@ -57,5 +58,5 @@ pub(crate) fn without_warnings<T>(step: impl FnOnce() -> T) -> T {
 pub(crate) fn fail(error: &anyhow::Error) {
     log::set_max_level(LevelFilter::Off);
     progress::end();
-    let _ = io::stderr().write_all(format!("error: {error:#}\n").as_bytes());
+    let _ = io::stderr().write_all(mask_arguments_in(format!("error: {error:#}\n")).as_bytes());
 }

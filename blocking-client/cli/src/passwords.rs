@@ -20,6 +20,18 @@ pub(crate) fn mask_password(argument: OsString) -> OsString {
     masked.into()
 }
 
+/// Hides the passwords of URLs on the command line. One that is put in the wrong place is quoted as a name.
+pub(crate) fn mask_arguments_in(mut text: String) -> String {
+    for argument in std::env::args_os() {
+        let argument = argument.to_string_lossy();
+        let Some(url) = argument.find("://").map(|at| &argument[at..]) else { continue };
+        let masked = mask_password(url.into()).to_string_lossy().into_owned();
+        let quoted = |text: &str| format!("{text:?}").trim_matches('"').to_owned();
+        text = text.replace(url, &masked).replace(&quoted(url), &quoted(&masked));
+    }
+    text
+}
+
 /// What lies between the colon after the user name and the last `@`.
 fn login_password(text: &str) -> Option<Range<usize>> {
     let (login, _) = text.rsplit_once('@')?;

@@ -42,6 +42,18 @@ fn the_password_never_shows() {
 }
 
 #[test]
+fn a_url_in_place_of_a_queue_does_not_show_its_password() {
+    let (_broker, scene) = in_memory();
+    for line in ["queue move x", "queue peek", "queue purge --yes", "dead list", "dead replay --from"] {
+        for url in ["amqp://ann:secret@host", "amqp://ann:sec\"ret@host"] {
+            let ended = run(&scene.url, &format!("{line} {url}"), "");
+            ended.failed(&["amqp://ann:***@host"]);
+            assert!(!ended.stderr[0].contains("ann:sec"), "{:?}", ended.stderr);
+        }
+    }
+}
+
+#[test]
 fn the_option_wins_over_the_environment_on_either_side_of_the_subcommand() {
     let (_broker, scene) = in_memory();
     run("nonsense", &format!("--url {} publish --queue {}", scene.url, scene.queue), "before").quietly();
