@@ -319,7 +319,7 @@ fn a_wrong_name_is_explained(subject: &Subject) -> Result<()> {
         yard.run(action).failed(&[&format!("there is no queue \"{work}\"")]);
     }
     yard.work.channel.declare_queue(Queue::durable(work))?;
-    yard.run("list").failed(&[&format!("has no dead-letter queue \"{dead}\"")]);
+    yard.run("list").failed(&[&format!("has no dead-letter queue \"{dead}\""), "--from"]);
     yard.dead.channel.declare_queue(Queue::durable(dead))?;
     yard.dead.fill("tea")?;
     for action in ["list", "replay"] {

@@ -121,3 +121,16 @@ fn spring_s_letters_go_to_the_only_queue_that_is_bound() -> Result<()> {
     assert_eq!([lines(work.drain()?), lines(other.drain()?), lines(errors.drain()?)], ["own\n", "", "shared\n"]);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run it with tests/rabbitmq/run"]
+fn naming_the_work_queue_tells_where_its_letters_are() -> Result<()> {
+    let subject = Subject::RabbitMq(RabbitMq::shared());
+    let errors = Scene::new(&subject)?;
+    let work = declared(&subject, |name| Queue::durable(name).dead_letter_queue(&errors.queue))?;
+    let option = management_option(&subject, &work.queue);
+    let summary = |scene: &Scene| run(&scene.url, &format!("dead summary {} {option}", scene.queue), "");
+    summary(&work).failed(&[&format!("are in \"{}\": name that with --from", errors.queue)]);
+    summary(&errors).failed(&["holds dead letters itself"]);
+    Ok(())
+}

@@ -1,11 +1,12 @@
 //! The options that say which dead letters a command is for.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, value_parser};
 use harebell::Connection;
+use harebell::admin::queue_statuses;
 use harebell::pubsub::{DeadLetters, LetterFilter};
 
 use crate::broker::Broker;
@@ -46,11 +47,17 @@ pub(super) struct Letters {
 
 const CHOOSING: &str = "Choosing letters";
 
+/// How long the management API may take for what only makes an error more helpful.
+const HINT_TIMEOUT: Duration = Duration::from_secs(5);
+
 impl Letters {
     pub(super) fn open(&self, broker: &Broker, connection: &Connection) -> Result<DeadLetters> {
         let dead = match &self.from {
             Some(queue) => DeadLetters::in_queue(connection, &broker.queue(queue))?,
-            None => DeadLetters::new(connection, &broker.queue(self.queue.as_deref().unwrap_or_default()))?,
+            None => {
+                let work = self.work_queue(broker).unwrap_or_default();
+                DeadLetters::new(connection, &work).map_err(|error| pointing_to_from(error, broker, &work))?
+            }
         };
         let dead = dead.filter(self.filter());
         Ok(broker.management_if_usable().into_iter().fold(dead, DeadLetters::directory))
@@ -67,5 +74,19 @@ impl Letters {
         let filter = self.error.as_deref().into_iter().fold(filter, LetterFilter::error);
         let filter = self.since.into_iter().fold(filter, LetterFilter::since);
         self.count.into_iter().fold(filter, LetterFilter::count)
+    }
+}
+
+/// `queue list --long` counts a queue's dead letters wherever they are, so this says how to get at them.
+fn pointing_to_from(error: harebell::Error, broker: &Broker, queue: &str) -> anyhow::Error {
+    if !error.to_string().contains("has no dead-letter queue") {
+        return error.into();
+    }
+    let statuses = broker.own_management().ok().flatten().and_then(|api| queue_statuses(&api, HINT_TIMEOUT).ok());
+    let status = statuses.into_iter().flatten().find(|status| status.name() == queue);
+    match status.as_ref().map(|status| (status.dead_letter_queue(), status.is_dead_letter_queue())) {
+        Some((Some(holder), _)) => anyhow!("{error}. Its dead letters are in {holder:?}: name that with --from"),
+        Some((None, true)) => anyhow!("{error}. It holds dead letters itself: name it with --from"),
+        _ => anyhow!("{error}. To read dead letters from a queue with another name, name that with --from"),
     }
 }
