@@ -20,6 +20,9 @@ pub(crate) fn ask(question: &str) -> Result<bool> {
     write!(io::stderr(), "{question} [y/N] ").context("can't ask")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer).context("can't read the answer")?;
+    if !answer.ends_with('\n') {
+        end_line();
+    }
     Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
 }
 
@@ -29,6 +32,14 @@ pub(crate) fn ask_unless_stopped(question: String, output: &Output) -> Result<bo
     thread::spawn(move || answered.send(ask(&question)));
     select! {
         recv(answer) -> answer => answer?,
-        recv(output.stop()) -> _ => Ok(false),
+        recv(output.stop()) -> _ => {
+            end_line();
+            Ok(false)
+        }
     }
+}
+
+/// Ctrl-C and Ctrl-D leave the cursor behind the question.
+fn end_line() {
+    let _ = writeln!(io::stderr());
 }

@@ -77,3 +77,10 @@ fn consume_escapes_for_a_terminal_and_not_for_a_pipe() -> Result<()> {
     assert_eq!(parse(&shown), parse(&piped));
     Ok(())
 }
+
+#[test]
+fn an_error_starts_a_new_line_after_a_question_that_was_left_with_ctrl_d() {
+    let (_broker, scene) = in_memory();
+    let (code, shown) = Terminal::open().run(command(&scene.url, &format!("queue purge {}", scene.queue)), "\u{4}");
+    assert_eq!((code, shown.lines().last()), (Some(1), Some("error: nothing was deleted")));
+}
