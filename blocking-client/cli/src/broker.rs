@@ -96,6 +96,12 @@ impl Broker {
         Ok(diagnostics::without_warnings(|| Connection::open_with(config))?)
     }
 
+    /// For a job on a queue. That can't go on after a lost link, so it fails at once and does not wait for a new one.
+    pub(crate) fn connect_for_job(&self, subcommand: &str) -> Result<Connection> {
+        let config = self.config(subcommand)?.recovery(Recovery::off());
+        Ok(diagnostics::without_warnings(|| Connection::open_with(config))?)
+    }
+
     fn given_management_url(&self) -> Option<&str> {
         if self.is_management_url_foreign {
             log::warn!("HAREBELL_MANAGEMENT_URL is ignored, since --url is given without --management-url");

@@ -127,9 +127,8 @@ impl Backlog {
         let transfer = Transfer::removing(Choice::new(self.count, None), &mut go_on);
         let mut transfer = transfer.sending(&mut copier, targets, self.rate);
         let result = scan::transfer(&self.source, Purpose::Move, &mut transfer);
-        let moved = transfer.done();
-        result.map(|()| moved).map_err(|cause| {
-            let message = format!("the move to {to:?} failed after moving {moved}, and the rest stay in {from:?}");
+        result.map(|()| transfer.done()).map_err(|cause| {
+            let message = format!("the move to {to:?} failed {}", transfer.aftermath(from, &cause));
             Error::caused_by(cause.kind(), message, cause)
         })
     }

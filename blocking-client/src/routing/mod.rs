@@ -52,6 +52,7 @@ pub use management::Management;
 pub use name_checks::{ToFanoutName, ToQueueName};
 pub use names::{FanoutName, QueueName};
 pub use published::{Published, QueueCopy};
+pub(crate) use reports::Contents;
 pub use reports::{Definitions, QueueDetails, QueueReport};
 
 /// The header whose value, a long string, is the same in every copy of one publish.

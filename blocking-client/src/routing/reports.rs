@@ -19,12 +19,36 @@ use crate::{Queue, Table, Topology};
 pub struct QueueDetails {
     declaration: Queue,
     policy: Table,
+    contents: Option<Contents>,
+}
+
+/// The messages that are ready in a queue.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Contents {
+    pub(crate) messages: u64,
+    pub(crate) bytes: u64,
+}
+
+impl Contents {
+    pub(crate) fn mean_size(self) -> u64 {
+        self.bytes.checked_div(self.messages).unwrap_or(0)
+    }
 }
 
 impl QueueDetails {
     /// From what [`declaration`](Self::declaration) and [`policy`](Self::policy) give.
     pub fn new(declaration: Queue, policy: Table) -> QueueDetails {
-        QueueDetails { declaration, policy }
+        QueueDetails { declaration, policy, contents: None }
+    }
+
+    #[cfg(feature = "management")]
+    pub(crate) fn with_contents(self, contents: Option<Contents>) -> QueueDetails {
+        QueueDetails { contents, ..self }
+    }
+
+    /// As of some seconds ago, if the broker keeps statistics.
+    pub(crate) fn contents(&self) -> Option<Contents> {
+        self.contents
     }
 
     /// Its flags and arguments. `x-queue-type` is set even if it was declared without one.

@@ -1,14 +1,17 @@
 //! `queue peek` and `queue dump`.
 
 use std::io::Read;
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use harebell::admin::Backlog;
 use harebell::{Message, Queue, Result, Subscription};
 use harebell_suite::{RabbitMq, Subject, on_every_broker};
 use rustix::process::Signal;
 
 use crate::graveyard::{as_a_preset_declares, bodies_in, declared, lines, management_option};
-use crate::rig::{Ended, Scene, numbered, run, start};
+use crate::rig::{Ended, Scene, numbered, run, start, wait_until};
 
 on_every_broker!(
     peek_shows_the_first_and_touches_no_other,
@@ -175,5 +178,30 @@ fn a_user_who_may_only_read_can_dump() -> Result<()> {
     let url = format!("amqp://{0}:{0}@{1}", reader.get_user().unwrap(), subject.address());
     let api = management_option(&subject, &scene.queue);
     assert_eq!(bodies_in(&run(&url, &format!("queue dump {} {api}", scene.queue), "").quietly()), numbered(50));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run it with tests/rabbitmq/run"]
+fn small_messages_at_the_head_do_not_make_it_take_many_large_ones_at_once() -> Result<()> {
+    let subject = Subject::RabbitMq(RabbitMq::shared());
+    let scene = Scene::new(&subject)?;
+    scene.fill(&numbered(21))?;
+    scene.fill(&("x".repeat(1 << 19) + "\n").repeat(40))?;
+    let backlog = Backlog::new(&subject.connect(), &scene.queue)?.directory(subject.directory());
+
+    // The size of the messages is among the statistics, which are some seconds old.
+    wait_until("no window has more than 24 messages", || {
+        let positions = Arc::new(Mutex::new(vec![61]));
+        let seen = Arc::clone(&positions);
+        let watcher = move |done, _| {
+            seen.lock().unwrap().push(done);
+            ControlFlow::Continue(())
+        };
+        backlog.clone().watch(watcher).peek(|_| ControlFlow::Continue(())).unwrap();
+        let mut positions = positions.lock().unwrap();
+        positions.sort_unstable();
+        positions.windows(2).all(|pair| pair[1] - pair[0] <= 24)
+    });
     Ok(())
 }

@@ -17,6 +17,7 @@ on_every_broker!(
     a_wrong_name_takes_no_message,
     it_moves_to_another_broker_and_back,
     a_full_queue_gets_what_fits,
+    it_stops_when_a_queue_with_unknown_settings_drops_messages,
     it_moves_what_a_consumer_that_has_the_queue_to_itself_leaves,
     a_move_that_is_stopped_says_how_many_it_moved,
 );
@@ -95,9 +96,24 @@ fn a_full_queue_gets_what_fits(subject: &Subject) -> Result<()> {
         let from = declared(subject, declare)?;
         let to = declared(subject, |name| Queue::durable(name).max_length(500).overflow(Overflow::RejectPublish))?;
         from.fill(&numbered(4000))?;
-        move_between(&from, &to, "").failed(&["after moving 500,", "full"]);
+        move_between(&from, &to, "").failed(&["after moving 500,", "\": the queue is full"]);
         assert!(lines(to.drain()?) + &lines(from.drain()?) == numbered(4000));
     }
+    Ok(())
+}
+
+fn it_stops_when_a_queue_with_unknown_settings_drops_messages(subject: &Subject) -> Result<()> {
+    let (from, to) =
+        (Scene::new(subject)?, declared(subject, |name| Queue::durable(name).message_ttl(Duration::ZERO))?);
+    from.fill(&numbered(300))?;
+    move_between(&from, &to, "").failed(&["after moving 0,", "holds 0 messages and not 1", "management API"]);
+    let to = declared(subject, |name| Queue::durable(name).max_length(10))?;
+    move_between(&from, &to, "").failed(&["after moving 5,", "holds 10 messages and not 21", "The last 16"]);
+    assert_eq!(from.ready(), 295);
+
+    // A consumer explains where they go.
+    let _consumer = to.channel.consume(Subscription::new(&to.queue).auto_ack())?;
+    assert!(move_between(&from, &to, "").quietly().starts_with("moved 295 messages"));
     Ok(())
 }
 
@@ -142,6 +158,53 @@ fn it_stops_before_a_full_queue_drops_its_oldest() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs RabbitMQ: run it with tests/rabbitmq/run"]
+fn it_stops_before_a_limit_in_bytes_drops_the_oldest() -> Result<()> {
+    let subject = Subject::RabbitMq(RabbitMq::shared());
+    let messages: String = (1000..1300).map(|number| format!("{number}\n")).collect();
+    for declare in [Queue::durable, Queue::quorum] {
+        let to = declared(&subject, |name| declare(name).argument("x-max-length-bytes", 500))?;
+        let from = Scene::new(&subject)?;
+        from.fill(&messages)?;
+        management_option(&subject, &from.queue);
+        let option = management_option(&subject, &to.queue);
+        move_between(&from, &to, &format!("{option} --count 20")).quietly();
+        move_between(&from, &to, &option).failed(&["length limit of 500 bytes"]);
+        assert!(to.ready() > 20);
+        assert_eq!(lines(to.drain()?) + &lines(from.drain()?), messages);
+
+        from.fill(&format!("{}\ntea", "x".repeat(501)))?;
+        move_between(&from, &to, &option).gave_up(&["after moving 1,", "larger than the 500 bytes"]);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run it with tests/rabbitmq/run"]
+fn it_warns_of_a_time_to_live_and_stops_when_that_erases_a_copy() -> Result<()> {
+    let subject = Subject::RabbitMq(RabbitMq::shared());
+    let to = declared(&subject, |name| Queue::durable(name).message_ttl(Duration::ZERO))?;
+    let from = Scene::new(&subject)?;
+    from.fill(&numbered(10))?;
+    management_option(&subject, &from.queue);
+    let ended = move_between(&from, &to, &management_option(&subject, &to.queue));
+    ended.gave_up(&["after moving 0,", "for its time to live"]);
+    assert!(ended.stderr[0].contains("erases each message that has waited for 0 ms"), "{:?}", ended.stderr);
+    assert_eq!(lines(from.drain()?), numbered(10));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: run it with tests/rabbitmq/run"]
+fn a_stream_whose_count_lags_is_not_taken_for_one_that_drops_messages() -> Result<()> {
+    let subject = Subject::RabbitMq(RabbitMq::shared());
+    let (from, to) = (Scene::new(&subject)?, declared(&subject, Queue::stream)?);
+    from.fill(&numbered(30))?;
+    assert!(move_between(&from, &to, "").quietly().starts_with("moved 30 messages"));
+    Ok(())
+}
+
+#[test]
 fn a_message_that_is_too_large_for_the_other_broker_is_reported_and_the_rest_go_on() -> Result<()> {
     // A body that any broker should take is sent among others, which its refusal leaves in doubt.
     for limit in [100, 10_000] {
@@ -156,6 +219,18 @@ fn a_message_that_is_too_large_for_the_other_broker_is_reported_and_the_rest_go_
         let moved: BTreeSet<_> = to.drain()?.into_iter().collect();
         assert_eq!((lines(moved.into_iter().collect()), lines(from.drain()?)), (numbered(8), large));
     }
+    Ok(())
+}
+
+#[test]
+fn a_lost_link_ends_a_move_at_once_and_it_says_that_some_may_be_there_twice() -> Result<()> {
+    let subject = Subject::InMemory(Broker::new());
+    let (from, to, (proxy, _)) = (Scene::new(&subject)?, Scene::new(&subject)?, subject.behind_proxy());
+    from.fill(&numbered(1000))?;
+    let moving = start(&proxy.url(), &format!("queue move {} {} --rate 40 --timeout 0", from.queue, to.queue));
+    wait_until("some are moved", || to.ready() > 30);
+    drop(proxy);
+    moving.end().failed(&["some may be in both queues"]);
     Ok(())
 }
 

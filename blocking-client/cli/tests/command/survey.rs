@@ -46,7 +46,7 @@ fn purge_takes_any_name_and_the_namespace() -> Result<()> {
     for (on_broker, typed) in [("a/b#é", "a/b#é"), ("eu:jobs", "jobs --namespace eu"), ("jobs", "default:jobs")] {
         let queue = scene.channel.declare_queue(Queue::durable(on_broker))?;
         scene.channel.publish(Message::new("").to(&queue))?.wait()?;
-        run(&scene.url, &format!("queue purge --yes {typed}"), "").quietly();
+        run(&scene.url, &format!("queue purge -y {typed}"), "").quietly();
         assert!(broker.texts(on_broker).is_empty());
     }
     Ok(())

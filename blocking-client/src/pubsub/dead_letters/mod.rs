@@ -190,15 +190,13 @@ impl DeadLetters {
     /// As [`replay`](Self::replay), but it asks before each letter whether to go on. It may ask for many in a row.
     pub fn replay_while(&self, mut go_on: impl FnMut() -> bool) -> Result<u32> {
         let (mut replay, targets) = self.prepare_replay()?;
-        let (moved, result) = self.choosing(|choice| {
-            let transfer = Transfer::removing(choice, &mut go_on).sending(&mut replay, targets, self.rate);
-            self.take_out(transfer)
-        });
-        result.map(|()| moved).map_err(|cause| {
-            let (to, dead) =
-                (self.target.as_ref().map_or(String::new(), |queue| format!(" to {queue:?}")), self.queue());
-            let message = format!("the replay{to} failed after moving {moved}, and the rest stay in {dead:?}");
-            Error::caused_by(cause.kind(), message, cause)
+        self.choosing(|choice| {
+            let mut transfer = Transfer::removing(choice, &mut go_on).sending(&mut replay, targets, self.rate);
+            self.take_out(&mut transfer).map_err(|cause| {
+                let to = self.target.as_ref().map_or(String::new(), |queue| format!(" to {queue:?}"));
+                let message = format!("the replay{to} failed {}", transfer.aftermath(self.queue(), &cause));
+                Error::caused_by(cause.kind(), message, cause)
+            })
         })
     }
 
@@ -212,10 +210,13 @@ impl DeadLetters {
     /// Deletes the letters for good, and gives how many. If it fails, the error says how many were deleted.
     pub fn remove(&self) -> Result<u32> {
         let mut go_on = || true;
-        let (removed, result) = self.choosing(|choice| self.take_out(Transfer::removing(choice, &mut go_on)));
-        result.map(|()| removed).map_err(|cause| {
-            let message = format!("deleting letters of {:?} failed after at most {removed}", self.queue());
-            Error::caused_by(cause.kind(), message, cause)
+        self.choosing(|choice| {
+            let mut transfer = Transfer::removing(choice, &mut go_on);
+            self.take_out(&mut transfer).map_err(|cause| {
+                let message =
+                    format!("deleting letters of {:?} failed after at most {}", self.queue(), transfer.done());
+                Error::caused_by(cause.kind(), message, cause)
+            })
         })
     }
 
@@ -232,10 +233,9 @@ impl DeadLetters {
         Err(Error::new(ErrorKind::InvalidInput, refusal))
     }
 
-    fn take_out(&self, mut transfer: Transfer<'_>) -> (u32, Result<()>) {
+    fn take_out(&self, transfer: &mut Transfer<'_>) -> Result<u32> {
         let purpose = Purpose::TakeLetters { is_selective: self.filter.is_selective() };
-        let result = scan::transfer(&self.source, purpose, &mut transfer);
-        (transfer.done(), result)
+        scan::transfer(&self.source, purpose, transfer).map(|()| transfer.done())
     }
 
     fn choosing<T>(&self, work: impl FnOnce(Choice<'_>) -> T) -> T {

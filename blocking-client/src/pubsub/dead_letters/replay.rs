@@ -80,6 +80,10 @@ impl Copier for Replay<'_> {
         Err(Error::new(ErrorKind::InvalidInput, format!("{why}: name the queue to replay it to")))
     }
 
+    fn gets_drops_back(&self) -> bool {
+        self.work.is_some() && self.work == self.target
+    }
+
     fn copy<'m>(&self, delivery: &'m Delivery, target: &str, login: Option<&str>) -> Result<Message<'m>> {
         if let Some(work) = self.work {
             return for_republishing(delivery, Address::before_death(delivery, work), login);

@@ -62,7 +62,10 @@ impl Copies {
 
     /// Fails if the user may not publish to a queue, or an alarm blocks that. No queue has the empty name.
     pub(super) fn check(&mut self) -> Result<()> {
-        self.publish(Message::new("").to_exchange("", "").mandatory(false))?.wait()
+        let confirmed = self.publish(Message::new("").to_exchange("", "").mandatory(false))?.wait();
+        // The error speaks of "the message", which is not one of the user's.
+        confirmed
+            .map_err(|cause| Error::caused_by(cause.kind(), "an empty test message failed, so no copy was sent", cause))
     }
 
     /// Sends a copy, or notes why it could not be made.
@@ -89,6 +92,11 @@ impl Copies {
             self.failure = Some(error.clone());
         }
         self.outcomes.push(Some(outcome));
+    }
+
+    /// How many have been added since the last `finish`.
+    pub(super) fn added(&self) -> usize {
+        self.outcomes.len()
     }
 
     pub(super) fn has_failed(&self) -> bool {

@@ -12,6 +12,7 @@ mod plan;
 mod probe;
 mod reader;
 mod returns;
+mod room;
 mod source;
 mod stream;
 mod targets;

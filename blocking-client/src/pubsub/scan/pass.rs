@@ -154,7 +154,8 @@ impl<'a> Pass<'a> {
         let size = self.window_size(wanted);
         let mut messages = self.reader.take(size)?;
         let is_empty = messages.is_empty();
-        self.window = window::next(size, &messages, |one| self.plan.may_be_at_limit(one));
+        let next_size = window::next(size, &messages, |one| self.plan.may_be_at_limit(one));
+        self.window = next_size.min(window::largest(self.plan.mean_size));
         let own_copies = self.take_out_own_copies(&mut messages);
         self.left -= messages.len() as u32;
         if is_empty || self.copies_in_a_row >= MOST_COPIES_IN_A_ROW {

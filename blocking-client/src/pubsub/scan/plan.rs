@@ -70,6 +70,8 @@ pub(super) struct Plan {
     pub(super) may_consume: bool,
     /// From RabbitMQ 4.3. A fresh copy can then be given back at no cost, but a letter keeps the count that it died with.
     pub(super) nacks_are_free: bool,
+    /// Of the queue's messages in bytes, or 0 if that is not known.
+    pub(super) mean_size: u64,
     limit: Limit,
     /// How many messages the queue is sure to have room for, if it is known to have a length limit.
     room: Option<u64>,
@@ -116,7 +118,8 @@ impl Plan {
         };
         let nacks_are_free = server.nacks_are_free();
         let room = settings.and_then(|settings| settings.room());
-        Ok(Found::Queue(Plan { purpose, keeping, may_consume, nacks_are_free, limit, room }))
+        let mean_size = details.and_then(|details| details.contents()).unwrap_or_default().mean_size();
+        Ok(Found::Queue(Plan { purpose, keeping, may_consume, nacks_are_free, mean_size, limit, room }))
     }
 
     /// Whether messages are to be left in the queue by copies as a matter of course, and not only after a failure.

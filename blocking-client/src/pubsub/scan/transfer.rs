@@ -1,6 +1,7 @@
 //! Takes the chosen messages out of a queue, and sends copies of them elsewhere unless they are to be removed. A message
 //! is acked only once its copy is confirmed. One that can't be copied stays, and does not hold up the others.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -28,6 +29,11 @@ pub(crate) trait Copier {
 
     /// A copy with no address yet. `login` is the user that will publish it.
     fn copy<'m>(&self, message: &'m Delivery, target: &str, login: Option<&str>) -> Result<Message<'m>>;
+
+    /// Whether a message that the target drops comes back, so that there is no loss to look for.
+    fn gets_drops_back(&self) -> bool {
+        false
+    }
 }
 
 struct Sending<'a> {
@@ -35,24 +41,56 @@ struct Sending<'a> {
     targets: Targets<'a>,
     copies: Copies,
     login: Option<String>,
+    /// For each target, the places of its copies among those of this window.
+    places: BTreeMap<String, Vec<usize>>,
+    has_sent: bool,
+    /// The work was stopped to keep a target from dropping messages.
+    has_met_a_limit: bool,
 }
 
 impl Sending<'_> {
-    fn copy<'m>(&mut self, message: &'m Delivery) -> Result<Message<'m>> {
+    fn copy<'m>(&mut self, message: &'m Delivery, place: usize) -> Result<Message<'m>> {
         let target = self.copier.target(message, &mut self.targets)?;
         let copy = self.copier.copy(message, &target, self.login.as_deref())?;
-        self.targets.admit(&target).map(|()| copy.to(target))
+        let admitted = self.targets.admit(&target, &copy);
+        admitted.inspect_err(|error| self.has_met_a_limit |= error.kind() == ErrorKind::Interrupted)?;
+        self.has_sent = true;
+        match self.places.get_mut(&target) {
+            // One that is sent again is there already.
+            Some(places) if places.last() >= Some(&place) => {}
+            Some(places) => places.push(place),
+            None => drop(self.places.insert(target.clone(), vec![place])),
+        }
+        Ok(copy.to(target))
     }
 
-    /// Waits for the copies of these messages. If the broker closed the channel for one of them, nothing tells for which,
-    /// so those that are in doubt are sent again one by one.
+    /// Waits for the copies of these messages, and tells what came of each.
     fn finish(&mut self, messages: &[&Delivery]) -> Vec<Copied> {
+        let mut outcomes = self.await_copies(messages);
+        let by_target = std::mem::take(&mut self.places);
+        // After a failure the work ends anyway, and the broker may not answer.
+        if self.copier.gets_drops_back() || outcomes.iter().any(|outcome| matches!(outcome, Copied::Failed(_))) {
+            return outcomes;
+        }
+        for (target, mut places) in by_target {
+            places.retain(|&place| matches!(outcomes[place], Copied::Confirmed));
+            if let Err(loss) = self.targets.check_kept(&target, places.len() as u32) {
+                self.has_met_a_limit = true;
+                places.into_iter().for_each(|place| outcomes[place] = Copied::Failed(loss.clone()));
+            }
+        }
+        outcomes
+    }
+
+    /// If the broker closed the channel for one of the copies, nothing tells for which, so those that are in doubt are
+    /// sent again one by one.
+    fn await_copies(&mut self, messages: &[&Delivery]) -> Vec<Copied> {
         let mut outcomes = self.copies.finish();
         let Some(first) = outcomes.iter().position(Copied::is_refusal_of_some_copy) else { return outcomes };
         self.targets.begin_window();
-        for (message, outcome) in messages.iter().zip(&mut outcomes).skip(first) {
+        for (place, (message, outcome)) in messages.iter().zip(&mut outcomes).enumerate().skip(first) {
             if matches!(outcome, Copied::Failed(_)) {
-                *outcome = self.copy(message).map_or_else(Copied::after, |copy| self.copies.send_alone(copy));
+                *outcome = self.copy(message, place).map_or_else(Copied::after, |copy| self.copies.send_alone(copy));
             }
             if matches!(outcome, Copied::Failed(_)) {
                 break;
@@ -72,23 +110,45 @@ pub(crate) struct Transfer<'a> {
     done: u32,
     /// How many messages could not be copied, and why the first.
     left_behind: Option<(u32, Error)>,
+    fails_for_left_behind: bool,
 }
 
 impl<'a> Transfer<'a> {
     /// It asks `go_on` for each message.
     pub(crate) fn removing(choice: Choice<'a>, go_on: &'a mut dyn FnMut() -> bool) -> Transfer<'a> {
-        Transfer { choice, go_on, sending: None, rate: None, next_turn: Instant::now(), done: 0, left_behind: None }
+        Transfer {
+            choice,
+            go_on,
+            sending: None,
+            rate: None,
+            next_turn: Instant::now(),
+            done: 0,
+            left_behind: None,
+            fails_for_left_behind: false,
+        }
     }
 
     /// Makes it send copies, up to `rate` a second.
     pub(crate) fn sending(self, copier: &'a mut dyn Copier, targets: Targets<'a>, rate: Option<NonZeroU32>) -> Self {
         let (copies, login) = (Copies::new(targets.connection()), targets.connection().login());
-        Transfer { sending: Some(Sending { copier, targets, copies, login }), rate, ..self }
+        let places = BTreeMap::new();
+        let sending = Sending { copier, targets, copies, login, places, has_sent: false, has_met_a_limit: false };
+        Transfer { sending: Some(sending), rate, ..self }
     }
 
     /// How many have been moved or removed.
     pub(crate) fn done(&self) -> u32 {
         self.done
+    }
+
+    /// Says what a failure has left in `source`. After a lost link or a timeout, copies may have arrived without a
+    /// confirm, and acks may not have arrived.
+    pub(crate) fn aftermath(&self, source: &str, failure: &Error) -> String {
+        let is_refusal =
+            matches!(failure.kind(), ErrorKind::Nacked | ErrorKind::Returned) || self.fails_for_left_behind;
+        let is_in_doubt = self.sending.as_ref().is_some_and(|it| it.has_sent && !it.has_met_a_limit) && !is_refusal;
+        let doubt = if is_in_doubt { " (some may be in both queues)" } else { "" };
+        format!("after moving {}, and the rest stay in {source:?}{doubt}", self.done)
     }
 
     pub(super) fn run(&mut self, pass: &mut Pass<'_>) -> Result<()> {
@@ -109,6 +169,7 @@ impl<'a> Transfer<'a> {
             let outcomes = self.send(&messages, pass);
             self.settle(pass, first, messages, outcomes)?;
         }
+        self.fails_for_left_behind = self.left_behind.is_some();
         self.left_behind.take().map_or(Ok(()), |(count, first)| {
             let message = match count {
                 1 => format!("1 {} can't be copied", pass.noun()),
@@ -160,7 +221,7 @@ impl<'a> Transfer<'a> {
             return false;
         }
         let Some(sending) = &mut self.sending else { return true };
-        let copy = sending.copy(message);
+        let copy = sending.copy(message, sending.copies.added());
         if let Some(rate) = self.rate.filter(|_| copy.is_ok() && !sending.copies.has_failed()) {
             wait_for_turn(&mut self.next_turn, rate);
         }

@@ -14,6 +14,11 @@ pub(super) const SMALLEST_AHEAD: usize = 500;
 /// Nothing is known of the messages before the first is seen.
 pub(super) const FIRST: usize = 1;
 
+/// The largest window for a queue whose messages have this size on average. The first may be much smaller than the rest.
+pub(super) fn largest(mean_size: u64) -> usize {
+    (MOST_BYTES as u64 / mean_size.max(1)).max(1) as usize
+}
+
 /// The size of the window after one of `size` that brought these messages. It assumes that the next are no larger.
 ///
 /// A quorum queue has the messages that were given back at its head. While those may be at a delivery limit they are

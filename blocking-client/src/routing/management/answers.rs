@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::routing::QueueDetails;
+use crate::routing::{Contents, QueueDetails};
 use crate::{Binding, Exchange, Queue, Table, Topology, Value};
 
 pub(super) const BINDING_COLUMNS: &str = "columns=source,destination,destination_type,routing_key,arguments";
@@ -37,6 +37,18 @@ impl DetailedQueue {
         let queue = queue.auto_delete(self.auto_delete).with_arguments(table(&self.arguments));
         let policy = policy_definition(&self.effective_policy_definition?)?;
         Some(QueueDetails::new(queue.argument("x-queue-type", self.r#type), policy))
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct MeasuredQueue {
+    messages_ready: u64,
+    message_bytes_ready: u64,
+}
+
+impl MeasuredQueue {
+    pub(super) fn contents(self) -> Contents {
+        Contents { messages: self.messages_ready, bytes: self.message_bytes_ready }
     }
 }
 

@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 use super::{Definitions, Directory, QueueDetails, QueueReport};
 use crate::{Config, Error, ErrorKind, Queue, Result, Topology};
-use answers::{BINDING_COLUMNS, DetailedQueue, ListedExchange, ListedQueue, topology};
+use answers::{BINDING_COLUMNS, DetailedQueue, ListedExchange, ListedQueue, MeasuredQueue, topology};
 use client::Client;
 use location::{Location, segment};
 use reports::Reporter;
@@ -25,6 +25,7 @@ use reports::Reporter;
 /// Sorting by nothing spares RabbitMQ 3 more than half of its work.
 const QUEUE_COLUMNS: &str = "columns=name,exclusive&disable_stats=true&sort=";
 const DETAIL_COLUMNS: &str = "columns=type,durable,exclusive,auto_delete,arguments,effective_policy_definition";
+const SIZE_COLUMNS: &str = "columns=messages_ready,message_bytes_ready";
 const EXCHANGE_COLUMNS: &str = "columns=name,type,durable,internal,arguments&disable_stats=true";
 
 /// The [`Directory`] of a RabbitMQ that has the management plugin. It needs the feature `management`.
@@ -130,7 +131,10 @@ impl Directory for Management {
             let found = self.client.get::<DetailedQueue>(&path, timeout.saturating_sub(began.elapsed()))?;
             let Some(found) = found else { break };
             if let Some(details) = found.details(name) {
-                return Ok(Some(details));
+                // The statistics may be missing, and the settings are of use without them.
+                let path = format!("queues/{host}/{queue}?{SIZE_COLUMNS}");
+                let measured = self.client.get::<MeasuredQueue>(&path, timeout.saturating_sub(began.elapsed()));
+                return Ok(Some(details.with_contents(measured.ok().flatten().map(MeasuredQueue::contents))));
             }
         }
         Ok(None)

@@ -53,7 +53,7 @@ fn a_user_who_may_only_read_is_refused_before_any_letter_is_taken(subject: &Subj
 
     let letters = scene.letters(&reader)?;
     fails(list(&letters), &["no letter was taken", "may have a delivery limit", "`amq.default`", "management API"]);
-    fails(letters.replay(), &["after moving 0,", "amq.default"]);
+    fails(letters.replay(), &["after moving 0,", "no copy was sent", "amq.default"]);
     fails(list(&scene.informed_letters(&reader)?), &["no letter was taken", "delivery limit of 2"]);
 
     assert_never_taken(&scene)?;

@@ -74,7 +74,7 @@ impl Dead {
         if let Action::Drop { yes: false, dry_run: false, .. } = self.action {
             question::require_terminal("delete dead letters")?;
         }
-        let connection = broker.connect("dead")?;
+        let connection = broker.connect_for_job("dead")?;
         let dead = letters.open(broker, &connection)?;
         let mut command = DeadCommand { output: Output::open()?, connection: &connection, dead };
         let result = match &self.action {

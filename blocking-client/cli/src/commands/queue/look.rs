@@ -22,7 +22,7 @@ struct Look {
 impl Look {
     /// Says whether all that the work wrote has reached stdout.
     fn run(&self, broker: &Broker, work: impl FnOnce(Backlog, &Job) -> harebell::Result<()> + Send) -> Result<bool> {
-        let connection = broker.connect("queue")?;
+        let connection = broker.connect_for_job("queue")?;
         let backlog = broker.backlog(&connection, &self.queue)?;
         let backlog = if self.by_copy { backlog.by_copy() } else { backlog };
         let mut output = Output::open()?;

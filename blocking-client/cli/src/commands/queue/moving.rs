@@ -43,7 +43,7 @@ impl Move {
         let target_broker = other.as_ref().unwrap_or(broker);
         // An alarm blocks the connection that publishes, and must not block the one that holds the messages.
         let (taking, sending) =
-            (broker.connect("queue")?, target_broker.connect("queue").context("nothing was moved")?);
+            (broker.connect_for_job("queue")?, target_broker.connect_for_job("queue").context("nothing was moved")?);
         let target = target_broker.backlog(&sending, &self.to).context("nothing was moved")?;
         let backlog = broker.backlog(&taking, &self.from).context("nothing was moved")?;
         let backlog = self.count.into_iter().fold(backlog, Backlog::count);

@@ -16,7 +16,7 @@ pub(crate) struct Purge {
     queue: String,
 
     /// Don't ask first
-    #[arg(long)]
+    #[arg(long, short)]
     yes: bool,
 }
 
@@ -26,7 +26,7 @@ impl Purge {
             question::require_terminal("delete a queue's messages")?;
         }
         let queue = broker.queue(&self.queue);
-        let connection = broker.connect("queue")?;
+        let connection = broker.connect_for_job("queue")?;
         let purged = self.purge(&connection, &queue);
         broker.disconnect(&connection);
         write_stdout(&format!("deleted {} from {queue:?}\n", messages(purged?)))

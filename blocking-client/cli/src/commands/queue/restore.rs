@@ -38,7 +38,7 @@ impl Restore {
             clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, why).exit();
         }
         let queue = broker.queue(&self.queue);
-        let connection = broker.connect("queue")?;
+        let connection = broker.connect_for_job("queue")?;
         let restored = self.restore(broker, &connection, &queue);
         broker.disconnect(&connection);
         let restored = restored?;

@@ -195,10 +195,10 @@ impl<'a> Sender<'a> {
         while self.goes_on() && (self.window.len() >= WINDOW || self.window_bytes >= WINDOW_BYTES) {
             self.await_oldest();
         }
-        if self.goes_on() && self.target.take_room().is_err() {
+        if self.goes_on() && self.target.take_room(message).is_err() {
             self.drain();
             self.target.count_again();
-            self.target.take_room().unwrap_or_else(|cause| self.halt(cause));
+            self.target.take_room(message).unwrap_or_else(|cause| self.halt(cause));
         }
         let Some(confirmation) = self.publish(message)? else { return Ok(false) };
         self.window.push_back(Sent { line: self.line, size, is_alone, confirmation });

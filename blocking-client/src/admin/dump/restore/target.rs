@@ -48,9 +48,9 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// Fails if one more message could make the queue drop its oldest.
-    pub(super) fn take_room(&mut self) -> Result<()> {
-        self.limits.admit(self.name)
+    /// Fails if this message could make the queue drop its oldest.
+    pub(super) fn take_room(&mut self, message: &Message<'_>) -> Result<()> {
+        self.limits.admit(self.name, message)
     }
 
     /// Consumers may have made room. Every message that was sent must have its outcome.
