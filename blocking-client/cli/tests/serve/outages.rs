@@ -109,7 +109,7 @@ fn a_replay_keeps_the_count_meanwhile_and_says_what_a_lost_link_leaves() {
         wait_until("the replay holds letters", || ready("jobs.dead") < LETTERS);
         assert_eq!(server.depth("jobs.dead"), LETTERS);
         proxy.cut();
-        assert!(replay.join().unwrap().fails(503, "broker_unavailable").ends_with("in both queues"));
+        assert!(replay.join().unwrap().fails(503, "broker_unavailable").contains("some may be in both queues"));
     });
     wait_until("the letters are back", || ready("jobs.dead") + ready("jobs") >= LETTERS);
 }

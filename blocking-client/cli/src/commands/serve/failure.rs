@@ -86,15 +86,6 @@ impl Failure {
         if needs_copies { Failure { code: Code::NeedsCopies, ..failure } } else { failure }
     }
 
-    /// Copies and acks that were on their way when the link was lost may or may not have arrived.
-    pub(super) fn of_replay(error: harebell::Error) -> Failure {
-        let mut failure = Failure::from(error);
-        if matches!(failure.code, Code::BrokerUnavailable) {
-            failure.message.push_str(". No letter is lost, but some may now be in both queues");
-        }
-        failure
-    }
-
     pub(super) fn of_directory(error: harebell::Error) -> Failure {
         let code = if is_passing(error.kind()) { Code::ManagementUnavailable } else { Code::ManagementFailed };
         Failure::new(code, format!("{error:#}"))

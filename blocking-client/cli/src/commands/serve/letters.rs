@@ -112,7 +112,7 @@ pub(super) async fn replay(
     backend.refuse_during_alarm()?;
     let send = move |job: &Job| {
         let letters = replay.to.into_iter().fold(job.letters()?.filter(filter), DeadLetters::to);
-        Ok(removal(letters.replay().map_err(Failure::of_replay)?, job))
+        Ok(removal(letters.replay()?, job))
     };
     backend.job(queue, send).await
 }
