@@ -106,7 +106,7 @@ fn a_replay_keeps_the_count_meanwhile_and_says_what_a_lost_link_leaves() {
     proxy.throttle(Direction::ToClient, 2000, Duration::from_millis(10));
     std::thread::scope(|scope| {
         let replay = scope.spawn(|| server.post("/api/queues/jobs.dead/dead/replay", json!({ "keys": keys })));
-        wait_until("the replay holds letters", || ready("jobs.dead") < LETTERS);
+        wait_until("the replay has sent a copy", || ready("jobs") > 0);
         assert_eq!(server.depth("jobs.dead"), LETTERS);
         proxy.cut();
         assert!(replay.join().unwrap().fails(503, "broker_unavailable").contains("some may be in both queues"));
