@@ -37,10 +37,14 @@ fn it_goes_on_through_another_node_and_tells_which_queues_are_down() -> Result<(
     let depths = || server.post("/api/depths", json!({ "queues": ["work.dead"] }));
     wait_until("it is connected again", || depths().status == 200);
     wait_until("the letters have a leader", || server.depth("work.dead") == 10);
+    let connection = Connection::open(&survivor.url())?;
+    let probe = || connection.channel()?.publish(Message::new("probe").to("work"))?.wait();
+    wait_until("their queue has a leader too", || probe().is_ok());
+    let channel = connection.channel()?;
+    channel.purge_queue("work")?;
     assert_eq!(server.post("/api/queues/work.dead/dead/replay", json!({ "keys": keys })).is(200)["removed"], 10);
     server.post("/api/publish", json!({ "address": { "topic": "work" }, "body": "10" })).is(200);
 
-    let channel = Connection::open(&survivor.url())?.channel()?;
     for number in 0..=10 {
         let message = channel.get("work")?.unwrap();
         assert_eq!(message.body(), number.to_string().as_bytes());
