@@ -60,27 +60,29 @@ impl Channel {
         // A purge or a commit may rightly take long. Its caller decides how long, by its deadline.
         let is_excused =
             self.transaction.is_committing() || call.and_then(|call| link.purpose(call)).is_some_and(is_awaited);
-        match self.watch.check(WaitsFor { publish, call }, is_excused, interval(cx), cx.now) {
-            Finding::Nothing => false,
+        let message = match self.watch.check(WaitsFor { publish, call }, is_excused, interval(cx), cx.now) {
+            Finding::Nothing => return false,
             Finding::NoProgress => {
                 self.watch.send_pings(self.key, id, link);
-                false
+                return false;
             }
             Finding::Stuck => {
-                if self.mode != Mode::Unconfirmed {
-                    // Whatever is lost has an outcome that says so, and the next call need not fail.
-                    self.reported_to = Some(ReportedTo::Bystander);
-                }
-                let message =
-                    "the broker has stopped answering on the channel, as it can while a quorum queue has no leader";
-                link.connection.abandon_channel(main_id, Error::new(ErrorKind::Timeout, message));
-                true
+                "the broker has stopped answering on the channel, as it can while a quorum queue has no leader"
             }
+            Finding::FirstPublishLost => {
+                "the broker has not confirmed the channel's first publish, perhaps since a quorum queue's leader died"
+            }
+        };
+        if self.mode != Mode::Unconfirmed {
+            // Whatever is lost has an outcome that says so, and the next call need not fail.
+            self.reported_to = Some(ReportedTo::Bystander);
         }
+        link.connection.abandon_channel(main_id, Error::new(ErrorKind::Timeout, message));
+        true
     }
 
-    pub(crate) fn ping_answered(&mut self, ping: CallId) {
-        self.watch.ping_answered(ping);
+    pub(crate) fn ping_answered(&mut self, ping: CallId, now: Instant) {
+        self.watch.ping_answered(ping, now);
     }
 
     pub(crate) fn control_ping_answered(&mut self, ping: CallId, now: Instant) {

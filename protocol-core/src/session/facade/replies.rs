@@ -52,7 +52,7 @@ impl Session {
             }
             Purpose::Ping(key) => {
                 if let Some(channel) = self.channels.get_mut(key) {
-                    channel.ping_answered(call);
+                    channel.ping_answered(call, self.cx.now);
                 }
             }
             Purpose::ControlPing(key, ping) => {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use harebell::{
     Channel, Config, Connection, Consumer, Entity, Event, Message, Outcome, Queue, Result, Skipped, State, Subscription,
 };
-use harebell_suite::Cluster;
+use harebell_suite::{Cluster, Node};
 use harebell_testkit::Broker;
 
 use crate::ledger::{Ledger, Publishing, QUORUM_INFANCY, is_full};
@@ -103,17 +103,47 @@ fn no_acked_message_is_lost_and_consumers_come_back_as_nodes_are_killed_in_turn(
     ledgers.into_iter().try_for_each(|ledger| ledger.balance("cluster nodes killed", kills as u64, true))
 }
 
+/// After its next write, a follower of the queue hears nothing more from the leader. So it has that entry of the log,
+/// and does not learn that it was committed.
+fn deafen_after_next_write(follower: &Node, leader: &Node, queue: &str) {
+    let script = format!(
+        "Discard = fun Next() ->
+             receive {{'$gen_cast', Call}} when element(1, Call) == append_entries_rpc -> Next() after 0 -> done end
+         end,
+         Watch = fun
+             (_, {{consume, {{_, {{ra_log_event, Event}}}}, _, _}}, _) when element(1, Event) == written ->
+                 monitor_node('{leader}', true), receive {{nodedown, _}} -> Discard() end;
+             (State, _, _) -> State
+         end,
+         sys:install('%2F_{queue}', {{Watch, watching}}).",
+        leader = leader.name()
+    );
+    follower.ctl(&["eval", &script]);
+}
+
 #[test]
 #[ignore = "needs RabbitMQ: run it with tests/rabbitmq/run"]
 fn channels_that_first_publish_as_the_leader_dies_get_acks_while_it_is_down() -> Result<()> {
     let cluster = Cluster::launch();
-    let [leader, follower, _] = cluster.nodes();
-    let queue = Connection::open(&leader.url())?.channel()?.declare_queue(Queue::quorum("q").initial_group_size(3))?;
+    let [leader, follower, other_follower] = cluster.nodes();
+    let declaring = Connection::open(&leader.url())?.channel()?;
+    let declare = |name| declaring.declare_queue(Queue::quorum(name).initial_group_size(3));
+    let (queue, forgetful_queue) = (declare("q")?, declare("forgetful")?);
     let declared = Instant::now();
-    let connection = Connection::open_with(Config::from_uri(&follower.url())?.timeout(PATIENCE))?;
+    let config = Config::from_uri(&follower.url())?.recovery(quick().replay_timeout(Duration::from_secs(2)));
+    let connection = Connection::open_with(config.timeout(PATIENCE))?;
     let channels = (0..300).map(|_| connection.channel()).collect::<Result<Vec<_>>>()?;
     let publish = |channel: &Channel| channel.publish(Message::new("").to(&queue)).expect("the channel lives");
-    until("the queue is old enough to be killed", || declared.elapsed() >= QUORUM_INFANCY);
+    until("the queues are old enough to be killed", || declared.elapsed() >= QUORUM_INFANCY);
+
+    // The next leader will not know this channel. Any of the others can meet the same fate by chance.
+    for node in [follower, other_follower] {
+        deafen_after_next_write(node, leader, &forgetful_queue.name());
+    }
+    let forgotten_channel = connection.at_least_once_channel()?;
+    let forgotten = forgotten_channel.publish(Message::new("").to(&forgetful_queue))?;
+    // The channel answers once the leader has registered it.
+    forgotten_channel.inspect_exchange("amq.direct")?;
 
     // The time in which the follower's node still names the dead leader is short, and nothing tells when it is.
     let firsts: Vec<_> = thread::scope(|scope| {
@@ -126,5 +156,7 @@ fn channels_that_first_publish_as_the_leader_dies_get_acks_while_it_is_down() ->
     for channel in &channels {
         until("the channel gets an ack", || publish(channel).wait().is_ok());
     }
+    forgotten.wait()?;
+    println!("{} publishes were sent again", connection.counters().resent());
     Ok(())
 }

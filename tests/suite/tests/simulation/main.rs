@@ -5,6 +5,7 @@
 mod app;
 mod commands;
 mod faults;
+mod first_publish;
 mod ledger;
 mod model;
 mod nacked_channels;
