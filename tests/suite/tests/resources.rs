@@ -130,10 +130,13 @@ fn reconnects_leave_nothing_behind(broker: &Subject) -> Result<()> {
     Ok(())
 }
 
-/// The test harness starts threads of its own meanwhile, so only the client's are counted.
+/// The test harness starts threads of its own meanwhile, so only the client's are counted, and those with this test's
+/// name. A new thread has that name until it first runs.
 fn threads_and_descriptors() -> (usize, usize) {
-    let is_ours =
-        |task: &fs::DirEntry| fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"harebell"));
+    let test_name = fs::read("/proc/thread-self/comm").unwrap();
+    let is_ours = |task: &fs::DirEntry| {
+        fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"harebell") || name == test_name)
+    };
     let threads = fs::read_dir("/proc/self/task").unwrap().flatten().filter(is_ours).count();
     (threads, fs::read_dir("/proc/self/fd").unwrap().count())
 }
