@@ -1,9 +1,17 @@
 //! Declaring, inspecting, binding and deleting. What the broker accepts is recorded for recovery.
 
+use std::time::Duration;
+
 use harebell_core::session::{Answer, Request};
 
 use super::base::{BaseChannel, unexpected};
-use crate::{Binding, DeclaredQueue, Exchange, Queue, QueueRef, Result, Topology};
+use crate::deadline::time_since;
+use crate::{Binding, DeclaredQueue, Exchange, Queue, QueueRef, Result, Topology, sync};
+
+/// RabbitMQ reports no messages and no consumers for a quorum queue that has not answered it in 250 ms.
+const UNANSWERED: Duration = Duration::from_millis(240);
+/// A slow link looks the same, so after this many such answers in a row they are believed.
+const MOST_UNANSWERED: usize = 8;
 
 /// The conditions on a delete. If one does not hold, the broker refuses with 406.
 ///
@@ -90,6 +98,22 @@ impl BaseChannel {
     /// Gives a queue's counts of messages and consumers: a passive declare. If it is missing, the broker refuses with 404.
     pub fn inspect_queue<'a>(&self, queue: impl Into<QueueRef<'a>>) -> Result<DeclaredQueue> {
         self.request("inspecting a queue", Request::InspectQueue(queue.into().into_owned())).and_then(queue_of)
+    }
+
+    /// As [`inspect_queue`](Self::inspect_queue), for when a wrong count of zero would do harm.
+    ///
+    /// RabbitMQ reports no messages and no consumers for a quorum queue that is too busy to answer it in 250 ms. So this
+    /// asks again after such an answer has taken that long, eight times at most and each with the channel's timeout.
+    pub fn inspect_busy_queue<'a>(&self, queue: impl Into<QueueRef<'a>>) -> Result<DeclaredQueue> {
+        let queue = queue.into();
+        for _ in 1..MOST_UNANSWERED {
+            let start = sync::now();
+            let counts = self.inspect_queue(queue.clone())?;
+            if counts.message_count() > 0 || counts.consumer_count() > 0 || time_since(start) < UNANSWERED {
+                return Ok(counts);
+            }
+        }
+        self.inspect_queue(queue)
     }
 
     /// Removes a queue's ready messages, and says how many there were.

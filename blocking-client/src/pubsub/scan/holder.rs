@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::probe;
 use crate::{
     BaseChannel, Connection, DeclaredQueue, Error, ErrorKind, Event, Events, Receipt, Result, State, UnconfirmedChannel,
 };
@@ -71,7 +70,7 @@ impl Holder {
     /// An answer also shows that the broker has read all that was sent before.
     pub(super) fn inspect(&mut self, queue: &str) -> Result<DeclaredQueue> {
         self.check_link()?;
-        let counts = probe::counts(&self.channel, queue)?;
+        let counts = self.channel.inspect_busy_queue(queue)?;
         self.check_link().map(|()| counts)
     }
 

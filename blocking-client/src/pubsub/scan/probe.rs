@@ -2,15 +2,8 @@
 //!
 //! A refusal closes the channel, so each question has its own.
 
-use std::time::{Duration, Instant};
-
 use crate::routing::QueueDetails;
-use crate::{BaseChannel, Connection, DeclaredQueue, Error, Queue, ReplyCode, Result, StreamOffset, Subscription};
-
-/// RabbitMQ reports no messages and no consumers for a quorum queue that has not answered it in 250 ms.
-const UNANSWERED: Duration = Duration::from_millis(240);
-/// A slow link looks the same, so after this many such answers in a row they are believed.
-const MOST_UNANSWERED: usize = 8;
+use crate::{Connection, Error, Queue, ReplyCode, Result, StreamOffset, Subscription};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum QueueType {
@@ -43,18 +36,6 @@ pub(crate) fn exists(connection: &Connection, queue: &str) -> Result<bool> {
         Err(error) if error.reply_code() == Some(ReplyCode::RESOURCE_LOCKED) => Ok(true),
         Err(error) => Err(error),
     }
-}
-
-/// A queue's counts. It asks again if the queue may have been too busy to tell them.
-pub(super) fn counts(channel: &BaseChannel, queue: &str) -> Result<DeclaredQueue> {
-    for _ in 1..MOST_UNANSWERED {
-        let start = Instant::now();
-        let counts = channel.inspect_queue(queue)?;
-        if counts.message_count() > 0 || counts.consumer_count() > 0 || start.elapsed() < UNANSWERED {
-            return Ok(counts);
-        }
-    }
-    channel.inspect_queue(queue)
 }
 
 /// Only a stream takes a consumer with an offset, and the refusal names the type. That needs only the permission to

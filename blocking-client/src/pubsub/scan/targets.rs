@@ -144,7 +144,7 @@ impl Counter<'_> {
     fn count(&mut self, queue: &str) -> Result<DeclaredQueue> {
         // A refusal closes the channel.
         let channel = self.channel.take().map_or_else(|| self.connection.unconfirmed_channel(), Ok)?;
-        probe::counts(&channel, queue).inspect(|_| self.channel = Some(channel))
+        channel.inspect_busy_queue(queue).inspect(|_| self.channel = Some(channel))
     }
 
     /// How many messages a queue holds, if that can be told and it has no consumer.

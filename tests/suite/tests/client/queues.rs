@@ -263,3 +263,23 @@ fn rabbitmq_accepts_the_options_that_only_it_has() -> Result<()> {
 
     [careful, dead, stream].iter().try_for_each(|queue| channel.delete_queue(queue).map(drop))
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: run it with tests/rabbitmq/run"]
+fn a_quorum_queue_that_is_slow_to_answer_does_not_pass_for_empty() -> Result<()> {
+    let node = RabbitMq::shared();
+    let broker = Subject::RabbitMq(node.clone());
+    let channel = broker.connect().channel()?;
+    let queue = channel.declare_queue(Queue::quorum(broker.name("busy")))?;
+    fill(&channel, &queue, 3)?;
+    let delay_the_next_call = format!(
+        r#"{{ok, Queue}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{}">>)),
+        Delay = fun (_, {{in, {{{{call, _}}, _}}, _}}, _) -> timer:sleep(600), done; (State, _, _) -> State end,
+        sys:install(amqqueue:get_pid(Queue), {{Delay, watching}})."#,
+        queue.name()
+    );
+    node.ctl(&["eval", &delay_the_next_call]);
+
+    assert_eq!(channel.inspect_busy_queue(&queue)?.message_count(), 3);
+    channel.delete_queue(&queue).map(drop)
+}

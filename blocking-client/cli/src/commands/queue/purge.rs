@@ -38,7 +38,7 @@ impl Purge {
         ensure!(!queue.contains(['\r', '\n']), "{}: its name has a line break", failure());
         let channel = connection.channel()?;
         if !self.yes {
-            let ready = channel.inspect_queue(queue).with_context(failure)?.message_count();
+            let ready = channel.inspect_busy_queue(queue).with_context(failure)?.message_count();
             let question = format!(
                 "{queue:?} has {} ready. Delete all that are ready when you answer? This can't be undone.",
                 messages(ready)

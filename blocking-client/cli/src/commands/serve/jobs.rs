@@ -104,7 +104,7 @@ impl Job {
 
     /// Of ready messages, and of consumers.
     pub(super) fn counts(&self) -> Answer<(u32, u32)> {
-        let queue = self.connection.channel()?.inspect_queue(self.queue.as_str())?;
+        let queue = self.connection.channel()?.inspect_busy_queue(self.queue.as_str())?;
         Ok((queue.message_count(), queue.consumer_count()))
     }
 

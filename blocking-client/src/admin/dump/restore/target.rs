@@ -81,6 +81,6 @@ impl<'a> Target<'a> {
 
 /// How many messages a queue holds, if that can be told and it has no consumer.
 fn held_unread(connection: &Connection, queue: &str) -> Option<u64> {
-    let counts = connection.unconfirmed_channel().ok()?.inspect_queue(queue).ok()?;
+    let counts = connection.unconfirmed_channel().ok()?.inspect_busy_queue(queue).ok()?;
     (counts.consumer_count() == 0).then(|| counts.message_count().into())
 }
