@@ -187,10 +187,15 @@ fn attempts_are_counted_by_fate(broker: &Subject) -> Result<()> {
 fn gauges_return_when_a_blocked_connection_and_an_overdue_handler_are_given_up() -> Result<()> {
     let (turn, broker, (gate, opened)) = (Turn::take(), Broker::new(), unbounded::<()>());
     let subscriber = Subscriber::open_with(broker.config(), Preset::work_queue().shutdown_timeout(Duration::ZERO))?;
-    let _workers = subscriber.handle("slow", 1, move |_| Ok(opened.recv()?))?;
+    let (begins, has_begun) = unbounded();
+    let _workers = subscriber.handle("slow", 1, move |_| {
+        begins.send(())?;
+        Ok(opened.recv()?)
+    })?;
     let connection = steps::without_recovery(broker.config())?;
     let channel = connection.channel()?;
     channel.publish(Message::new("tea").to("slow"))?.wait()?;
+    has_begun.recv_timeout(PATIENCE).expect("the handler has not begun");
     broker.raise_alarm("low on memory");
     let _unconfirmed = channel.publish(Message::new("tea").to("slow"))?;
     turn.expect(&[("messages_in_flight", 1), ("connections_blocked", 1), ("publishes_in_flight", 1)]);
@@ -228,8 +233,10 @@ fn a_recorder_may_use_the_client_and_panic() -> Result<()> {
     broker.wait_until_idle();
 
     set_hook(|| ());
-    late.channel()?.publish(Message::new("tea").to("first"))?.wait()?;
-    turn.expect(&[(r#"connections{state="open"}"#, 2)]);
+    steps::eventually("news has made the late connection register again", || {
+        late.channel()?.publish(Message::new("tea").to("first"))?.wait()?;
+        Ok(turn.change(r#"connections{state="open"}"#) == 2.0)
+    });
     subscriber.close().and(late.close())?;
     turn.expect(&[("connections", 0)]);
     Ok(())

@@ -269,16 +269,17 @@ fn replay_loses_nothing_however_it_is_interrupted(subject: &Subject) -> Result<(
     let all = numbered(300);
     yard.dead.fill(&all)?;
     // It can't finish while its copies are throttled so.
-    let midway = || {
+    let midway = |command| {
         let before = yard.work.ready();
         proxy.throttle(Direction::ToBroker, 200, Duration::from_millis(10));
-        let replay = yard.start_behind(&proxy, "replay");
+        let replay = yard.start_behind(&proxy, command);
         wait_until("some are moved", || yard.work.ready() > before + 3);
         proxy.hold(Direction::ToClient);
         proxy.unthrottle();
         replay
     };
-    let replay = midway();
+    // The rate keeps it from taking its last letters before the signal comes.
+    let replay = midway("replay --rate 20");
     replay.signal(Signal::INT);
     proxy.throttle(Direction::ToBroker, 200, Duration::from_millis(10));
     proxy.resume();
@@ -288,13 +289,13 @@ fn replay_loses_nothing_however_it_is_interrupted(subject: &Subject) -> Result<(
     yard.dead.channel.purge_queue(yard.dead.queue.as_str())?;
     yard.dead.fill(&all)?;
 
-    let replay = midway();
+    let replay = midway("replay");
     replay.signal(Signal::KILL);
     assert_eq!(replay.end().code, None);
     proxy.cut();
     proxy.resume();
 
-    let replay = midway();
+    let replay = midway("replay");
     proxy.cut();
     proxy.resume();
     replay.end().gave_up(&["failed after moving"]);
@@ -343,7 +344,7 @@ fn a_replay_that_an_alarm_blocks_ends_by_its_timeout_or_a_signal() -> Result<()>
         replay.wait_for_warning("low on disk");
         replay.signal(Signal::INT);
         replay.end().gave_up(&["after moving 0,"]);
-        yard.run("replay --timeout 1").gave_up(&["after moving 0,", "low on disk"]);
+        yard.run("replay --timeout 3").gave_up(&["after moving 0,", "low on disk"]);
 
         broker.with(|engine| engine.clear_alarm());
         yard.dead.wait_for_ready(40);

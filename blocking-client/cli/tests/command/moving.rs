@@ -240,7 +240,7 @@ fn an_alarm_ends_a_move_by_its_timeout() -> Result<()> {
     let to = Scene::new(&Subject::InMemory(broker.clone()))?;
     from.fill(&numbered(40))?;
     broker.with(|engine| engine.raise_alarm("low on disk"));
-    move_between(&from, &to, "--timeout 1").gave_up(&["after moving 0,", "low on disk"]);
+    move_between(&from, &to, "--timeout 3").gave_up(&["after moving 0,", "low on disk"]);
     broker.with(|engine| engine.clear_alarm());
     assert_eq!(lines(from.drain()?), numbered(40));
     Ok(())

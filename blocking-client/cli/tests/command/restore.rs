@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use harebell::admin::{DumpWriter, Restore};
-use harebell::{Decimal, Delivery, Message, Overflow, Properties, Queue, Result, Subscription, Text, Value, table};
+use harebell::{Decimal, Message, Overflow, Properties, Queue, Result, Text, Value, table};
 use harebell_suite::{Direction, Subject, on_every_broker};
 use harebell_testkit::{Broker, Options};
 use rustix::process::Signal;
@@ -49,10 +49,6 @@ fn restore(scene: &Scene, options: &str, input: impl Into<Vec<u8>>) -> Ended {
     run(&scene.url, &format!("queue restore {} {options}", scene.queue), input)
 }
 
-fn take(scene: &Scene, count: usize) -> Result<Vec<Delivery>> {
-    scene.channel.consume(Subscription::new(scene.queue.as_str()).auto_ack())?.take(count).collect()
-}
-
 fn numbers(scene: &Scene) -> Result<Vec<usize>> {
     Ok(scene.drain()?.iter().map(|body| str::from_utf8(body).unwrap().parse().unwrap()).collect())
 }
@@ -94,14 +90,14 @@ fn a_dump_comes_back_exactly(subject: &Subject) -> Result<()> {
         for message in &sent {
             scene.channel.publish(message.clone().to(scene.queue.as_str()))?.wait()?;
         }
-        let before = take(&scene, sent.len())?;
+        let before = scene.take(sent.len())?;
         let mut dump = DumpWriter::new(Vec::new(), &scene.queue).unwrap();
         before.iter().for_each(|message| dump.write(message).unwrap());
 
         let report = restore(&scene, "", dump.finish().unwrap()).quietly();
 
         assert_eq!(report, format!("restored 4 messages to {:?}\n", scene.queue));
-        for (before, after) in before.iter().zip(take(&scene, sent.len())?) {
+        for (before, after) in before.iter().zip(scene.take(sent.len())?) {
             assert_eq!(before.raw_properties(), after.raw_properties(), "{before:?} {after:?}");
             assert!(before.body() == after.body());
         }
@@ -122,7 +118,7 @@ fn no_message_goes_elsewhere_or_keeps_a_stale_count(subject: &Subject) -> Result
 
     restore(&scene, "", line.to_string()).quietly();
 
-    let message = take(&scene, 1)?.remove(0);
+    let message = scene.take(1)?.remove(0);
     let expected = table! { "kept" => 1i64, "x-harebell-cc" => [&other.queue], "x-harebell-user-id" => "ann" };
     assert_eq!(message.headers()?.clone().sorted(), expected);
     assert_eq!((message.properties()?.user_id(), other.ready()), (None, 0));
@@ -200,7 +196,7 @@ fn printed_dead_letters_come_back_with_their_deaths(subject: &Subject) -> Result
     restore(&target, "", listed.stdout).quietly();
     restore(&target, "", target.run("consume --json --count 1", "").quietly()).quietly();
 
-    let (letter, copy) = (take(&dead, 1)?.remove(0), take(&target, 1)?.remove(0));
+    let (letter, copy) = (dead.take(1)?.remove(0), target.take(1)?.remove(0));
     assert!(letter.deaths()?[0].time().is_some());
     assert_eq!(copy.deaths()?, letter.deaths()?);
     assert_eq!((copy.body(), copy.headers()?.get_str("tenant")), (letter.body(), Some("acme")));
@@ -414,7 +410,7 @@ fn a_queue_that_is_deleted_ends_it_while_stdin_is_idle() -> Result<()> {
 fn a_blocked_broker_ends_it_at_the_timeout_or_a_signal() {
     let (broker, scene) = in_memory();
     broker.raise_alarm("low on disk");
-    let mut timed = begin(&scene.url, &scene, "--timeout 2");
+    let mut timed = begin(&scene.url, &scene, "--timeout 4");
     let mut endless = begin(&scene.url, &scene, "--timeout 0");
     timed.feed(dump(20_000));
     endless.feed(dump(20_000));

@@ -188,7 +188,7 @@ impl Scene {
     }
 
     pub(crate) fn ready(&self) -> usize {
-        self.channel.inspect_queue(self.queue.as_str()).unwrap().message_count() as usize
+        self.channel.inspect_busy_queue(self.queue.as_str()).unwrap().message_count() as usize
     }
 
     pub(crate) fn wait_for_ready(&self, count: usize) {
@@ -200,9 +200,14 @@ impl Scene {
     }
 
     pub(crate) fn drain(&self) -> Result<Vec<Vec<u8>>> {
-        let count = self.ready();
+        Ok(self.take(self.ready())?.iter().map(|delivery| delivery.body().to_vec()).collect())
+    }
+
+    pub(crate) fn take(&self, count: usize) -> Result<Vec<harebell::Delivery>> {
         let consumer = self.channel.consume(harebell::Subscription::new(self.queue.as_str()).auto_ack())?;
-        consumer.take(count).map(|delivery| Ok(delivery?.body().to_vec())).collect()
+        let taken = consumer.iter().take(count).collect();
+        // A drop would not wait, and the consumer could still get what the test sends next.
+        consumer.cancel().and(taken)
     }
 }
 

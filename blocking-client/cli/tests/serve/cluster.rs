@@ -30,12 +30,12 @@ fn it_goes_on_through_another_node_and_tells_which_queues_are_down() -> Result<(
     lost.kill();
     balancer.redirect(survivor.management_address());
     wait_until("it lists again", || server.get("/api/overview").status == 200);
+    let depths = || server.post("/api/depths", json!({ "queues": ["work.dead"] }));
+    wait_until("it is connected again", || depths().status == 200);
     wait_until("the classic queue is down", || server.status_of("local")["down"] == true);
     server.post("/api/queues/local/peek", json!({})).fails(503, "queue_unavailable");
     server.delete("/api/queues/local").fails(503, "queue_unavailable");
 
-    let depths = || server.post("/api/depths", json!({ "queues": ["work.dead"] }));
-    wait_until("it is connected again", || depths().status == 200);
     wait_until("the letters have a leader", || server.depth("work.dead") == 10);
     let connection = Connection::open(&survivor.url())?;
     let probe = || connection.channel()?.publish(Message::new("probe").to("work"))?.wait();

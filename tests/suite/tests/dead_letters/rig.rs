@@ -109,7 +109,7 @@ impl<'a> Scene<'a> {
     }
 
     pub(crate) fn ready(&self, queue: &str) -> usize {
-        self.channel.inspect_queue(queue).unwrap().message_count() as usize
+        self.channel.inspect_busy_queue(queue).unwrap().message_count() as usize
     }
 
     /// Empties a queue, and gives each body and whether it had been delivered before.

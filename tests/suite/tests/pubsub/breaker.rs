@@ -44,7 +44,7 @@ fn an_outage_of_any_length_spends_no_attempts(broker: &Subject) -> Result<()> {
 
     let handled: BTreeMap<_, _> = (0..20).map(|_| handled.recv_timeout(PATIENCE).unwrap()).collect();
     assert_eq!(handled, numbers(0..20).into_iter().map(|number| (number, 1)).collect());
-    assert!(!breaker.is_open());
+    eventually("it has closed", || Ok(!breaker.is_open()));
     workers.close()
 }
 

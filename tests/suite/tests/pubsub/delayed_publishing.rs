@@ -1,6 +1,7 @@
 //! Publishing after a delay. Tests on RabbitMQ assert only that a message comes, and is not early.
 
 use std::collections::BTreeSet;
+use std::sync::Once;
 use std::time::{Duration, Instant, SystemTime};
 
 use harebell::pubsub::middleware::DelayedRetry;
@@ -36,12 +37,24 @@ fn after(delay: Duration, payload: &str) -> Envelope {
     Envelope::new(payload).with_delay(delay)
 }
 
+/// Creates the delay queues that tests share. RabbitMQ nacks a publish to one that another test is still creating.
+fn declare_shared_delays(broker: &Subject) {
+    static DECLARED: Once = Once::new();
+    if broker.version().is_some() {
+        DECLARED.call_once(|| {
+            let (publisher, _) = ends(broker, Preset::pub_sub("a")).unwrap();
+            publisher.declare_delays(&Topic::new(broker), 7 * STEP).unwrap();
+        });
+    }
+}
+
 /// With delay queues that no other test uses.
 fn apart(preset: Preset, topic: &Topic) -> Preset {
     preset.delay_prefix(topic.with(".delay"))
 }
 
 fn it_reaches_every_kind_of_topic_intact_and_not_early(broker: &Subject) -> Result<()> {
+    declare_shared_delays(broker);
     let presets: [fn(&str) -> Preset; 6] = [
         |_| Preset::work_queue(),
         |_| Preset::pub_sub("a"),
@@ -78,6 +91,7 @@ fn it_reaches_every_kind_of_topic_intact_and_not_early(broker: &Subject) -> Resu
 }
 
 fn a_short_delay_passes_a_long_one_in_every_mode(broker: &Subject) -> Result<()> {
+    declare_shared_delays(broker);
     for mode in [Publishing::Confirmed, Publishing::AtLeastOnce, Publishing::Transactional, Publishing::Unconfirmed] {
         let topic = Topic::new(broker);
         let (publisher, subscriber) = ends(broker, Preset::work_queue().publishing(mode))?;
@@ -106,6 +120,7 @@ fn a_high_priority_holds_no_other_message_back(broker: &Subject) -> Result<()> {
 }
 
 fn a_message_can_be_delayed_again_and_again(broker: &Subject) -> Result<()> {
+    declare_shared_delays(broker);
     let topic = Topic::new(broker);
     // As a marshaler might that passes all headers on.
     let death = table! { "queue" => "harebell.delay.100ms", "reason" => "expired", "count" => 1i64 };
@@ -126,6 +141,7 @@ fn a_message_can_be_delayed_again_and_again(broker: &Subject) -> Result<()> {
 }
 
 fn an_output_is_delayed_and_then_retried_and_replayed_like_any_other(broker: &Subject) -> Result<()> {
+    declare_shared_delays(broker);
     let (topic, spy) = (Topic::new(broker), Spy::new());
     let preset = Preset::topic(&*topic, "").queue_name(Naming::topic());
     let router = Router::open_with(broker.config(), preset)?;
@@ -164,6 +180,7 @@ fn an_output_is_delayed_and_then_retried_and_replayed_like_any_other(broker: &Su
 }
 
 fn an_expiration_starts_when_the_message_is_due(broker: &Subject) -> Result<()> {
+    declare_shared_delays(broker);
     let topic = Topic::new(broker);
     let (publisher, subscriber) = ends(broker, Preset::work_queue())?;
     publisher.declare(&topic)?;
@@ -200,6 +217,7 @@ fn a_delay_uses_up_none_of_the_expiration() -> Result<()> {
 }
 
 fn a_missing_work_queue_is_reported(broker: &Subject) -> Result<()> {
+    declare_shared_delays(broker);
     let topic = Topic::new(broker);
     let (publisher, _) = ends(broker, Preset::work_queue())?;
     let is_reported = || {
@@ -218,6 +236,7 @@ fn a_missing_work_queue_is_reported(broker: &Subject) -> Result<()> {
 
 /// RabbitMQ works on 32 dead letters of a queue at a time.
 fn what_no_queue_takes_holds_no_other_message_back(broker: &Subject) -> Result<()> {
+    declare_shared_delays(broker);
     let topic = Topic::new(broker);
     let (publisher, subscriber) = ends(broker, Preset::topic(&*topic, &*topic))?;
     let (holding, _) = ends(broker, Preset::work_queue().mandatory(false))?;

@@ -70,6 +70,7 @@ fn no_acked_message_is_lost_and_consumers_come_back_as_nodes_are_killed_in_turn(
     // Its link lives, so what it sees of the first death is the broker cancelling it.
     let bystander = Connection::open_with(Config::from_uri(&nodes[2].url())?.recovery(quick()))?;
     Connection::open(&nodes[0].url())?.channel()?.declare_queue(Queue::classic("watched"))?;
+    until("its node knows the queue", || bystander.channel().and_then(|it| it.inspect_queue("watched")).is_ok());
     let watching = bystander.channel()?;
     let (watcher, news) = (watching.consume(Subscription::new("watched").resubscribe(true))?, bystander.events());
     let ledgers = [

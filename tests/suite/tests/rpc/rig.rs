@@ -54,7 +54,7 @@ impl Scene {
     }
 
     pub(crate) fn ready(&self) -> u32 {
-        self.channel.inspect_queue(self.topic.as_str()).unwrap().message_count()
+        self.channel.inspect_busy_queue(self.topic.as_str()).unwrap().message_count()
     }
 }
 

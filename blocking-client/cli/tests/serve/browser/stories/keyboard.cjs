@@ -102,6 +102,7 @@ module.exports = async ({ page, link, sees, until, focused, tabTo, look, pause }
   await until(focused, "Cancel");
   await page.keyboard.press("Escape");
   await until(focused, "Delete…");
+  await sees(".busy", []);
   await pause();
   await page.keyboard.press("Enter");
   await until(focused, "Cancel");

@@ -44,6 +44,7 @@ async function pressesCountOnce({ page, open, sees, until, focused }) {
   await page.keyboard.up("Enter");
 
   await page.getByLabel("Address", { exact: true }).focus();
+  await page.keyboard.press("Shift");
   await page.keyboard.down("Enter");
   await sees("#queues .lit .figure", ["3"]);
   await later(10_000);
