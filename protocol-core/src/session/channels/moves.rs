@@ -95,12 +95,14 @@ impl Channel {
 
     /// Whether its own channel at the broker has nothing that a new one would lack.
     fn can_be_replaced(&self, link: &Link, id: ChannelId) -> bool {
-        self.consumers.is_empty()
-            && self.draining.is_empty()
+        !self.has_consumers_or_deliveries(link, id)
             && self.shared_prefetch == 0
             && !self.late_settlements.are_at_risk()
-            && !link.connection.has_unsettled(id)
             && link.connection.oldest_call(id).is_none()
+    }
+
+    pub(super) fn has_consumers_or_deliveries(&self, link: &Link, id: ChannelId) -> bool {
+        !self.consumers.is_empty() || !self.draining.is_empty() || link.connection.has_unsettled(id)
     }
 
     fn move_now(&mut self, link: &mut Link, cx: &mut Context) {

@@ -62,15 +62,16 @@ impl Channel {
             self.transaction.is_committing() || call.and_then(|call| link.purpose(call)).is_some_and(is_awaited);
         let message = match self.watch.check(WaitsFor { publish, call }, is_excused, interval(cx), cx.now) {
             Finding::Nothing => return false,
-            Finding::NoProgress => {
-                self.watch.send_pings(self.key, id, link);
-                return false;
-            }
             Finding::Stuck => {
                 "the broker has stopped answering on the channel, as it can while a quorum queue has no leader"
             }
-            Finding::FirstPublishLost => {
-                "the broker has not confirmed the channel's first publish, perhaps since a quorum queue's leader died"
+            Finding::FirstPublishLost if !self.has_consumers_or_deliveries(link, main_id) => {
+                self.watch.give_up_on_first_publish();
+                "the broker has not confirmed the channel's first publish: its queue is stalled, or lost its leader"
+            }
+            Finding::NoProgress | Finding::FirstPublishLost => {
+                self.watch.send_pings(self.key, id, link);
+                return false;
             }
         };
         if self.mode != Mode::Unconfirmed {

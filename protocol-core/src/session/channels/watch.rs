@@ -9,7 +9,8 @@
 //! A channel can also answer pings and yet never confirm. RabbitMQ registers a channel with a quorum queue at its first
 //! publish, and if the leader dies in that moment, the next leader does not know the channel. Its publishes then go to
 //! the dead leader for good. That looks the same as a queue without a majority, whose publishes are best left waiting.
-//! So it is assumed only of a channel's very first publish, after a long time, and once.
+//! So it is assumed only of a channel's very first publish, after a long time, and once. A channel that consumes is
+//! spared, since a wrong guess could delete an auto-delete queue with its messages.
 
 use std::time::{Duration, Instant};
 
@@ -69,12 +70,11 @@ impl Watch {
             self.unanswered_since = self.unanswered_since.and(Some(now));
         } else if self.ping.is_none() && before == waits_for {
             self.answers_only_pings_since = answers_only_pings_since;
-            if !self.is_first_publish_lost(now) {
-                return Finding::NoProgress;
-            }
-            self.has_given_up = true;
-            self.has_lost_a_first_publish = true;
-            return Finding::FirstPublishLost;
+            return if self.seems_to_have_lost_first_publish(now) {
+                Finding::FirstPublishLost
+            } else {
+                Finding::NoProgress
+            };
         } else if let Some(since) = self.unanswered_since {
             let time_allowed = (interval / 2).saturating_mul(1 << self.replacements_in_a_row);
             if crate::after(since, time_allowed) <= now {
@@ -86,7 +86,12 @@ impl Watch {
         Finding::Nothing
     }
 
-    fn is_first_publish_lost(&self, now: Instant) -> bool {
+    pub(super) fn give_up_on_first_publish(&mut self) {
+        self.has_given_up = true;
+        self.has_lost_a_first_publish = true;
+    }
+
+    fn seems_to_have_lost_first_publish(&self, now: Instant) -> bool {
         self.waits_for.publish == Some(FIRST_PUBLISH)
             && !self.has_lost_a_first_publish
             && self.answers_only_pings_since.is_some_and(|since| crate::after(since, FIRST_CONFIRM_TIME) <= now)
@@ -122,6 +127,6 @@ pub(super) enum Finding {
     NoProgress,
     /// The channel answers nothing, and is to be replaced.
     Stuck,
-    /// The channel does not confirm its first publish, and is to be replaced.
+    /// The channel answers pings, and has not confirmed its first publish for a long time.
     FirstPublishLost,
 }

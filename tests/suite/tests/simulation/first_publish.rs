@@ -5,6 +5,7 @@ use std::time::Duration;
 use harebell_core::connection::Outcome;
 use harebell_core::session::{Mode, State};
 
+use crate::app::{Acking, Wish};
 use crate::model::{Id, Shape};
 use crate::world::{Plan, RECOVERY_TIME, World};
 
@@ -72,6 +73,19 @@ fn at_least_once_it_costs_one_resend_however_long_the_queue_takes() {
 fn a_later_publish_is_waited_for() {
     let (mut world, queue) = open(Mode::Confirmed);
     publish_and_wait(&mut world, queue, Duration::from_secs(1));
+    world.engine.hold_confirms();
+
+    publish_and_wait(&mut world, queue, LONG);
+
+    assert_acked_once_released(world);
+}
+
+#[test]
+fn a_channel_that_consumes_is_left_alone() {
+    let (mut world, queue) = open(Mode::Confirmed);
+    let acking = Acking::Manual;
+    world.consume(Wish { channel: CHANNEL, queue, acking, prefetch: 1, exclusive: false, resubscribe: false });
+    world.run_dry();
     world.engine.hold_confirms();
 
     publish_and_wait(&mut world, queue, LONG);
