@@ -6,11 +6,11 @@ use harebell_core::session::{Answer, Request};
 
 use super::base::{BaseChannel, unexpected};
 use crate::deadline::time_since;
-use crate::{Binding, DeclaredQueue, Exchange, Queue, QueueRef, Result, Topology, sync};
+use crate::{Binding, DeclaredQueue, Error, ErrorKind, Exchange, Queue, QueueRef, Result, Topology, sync};
 
 /// RabbitMQ reports no messages and no consumers for a quorum queue that has not answered it in 250 ms.
 const UNANSWERED: Duration = Duration::from_millis(240);
-/// A slow link looks the same, so after this many such answers in a row they are believed.
+/// A slow link looks the same, so on one of those this many such answers in a row are believed.
 const MOST_UNANSWERED: usize = 8;
 
 /// The conditions on a delete. If one does not hold, the broker refuses with 406.
@@ -103,17 +103,33 @@ impl BaseChannel {
     /// As [`inspect_queue`](Self::inspect_queue), for when a wrong count of zero would do harm.
     ///
     /// RabbitMQ reports no messages and no consumers for a quorum queue that is too busy to answer it in 250 ms. So this
-    /// asks again after such an answer has taken that long, eight times at most and each with the channel's timeout.
+    /// asks again after such an answer has taken that long, and fails with `Timeout` if the queue stays busy. It can't
+    /// tell a queue that has no leader, for which RabbitMQ gives that answer at once.
     pub fn inspect_busy_queue<'a>(&self, queue: impl Into<QueueRef<'a>>) -> Result<DeclaredQueue> {
-        let queue = queue.into();
-        for _ in 1..MOST_UNANSWERED {
-            let start = sync::now();
-            let counts = self.inspect_queue(queue.clone())?;
-            if counts.message_count() > 0 || counts.consumer_count() > 0 || time_since(start) < UNANSWERED {
+        let (queue, timeout, began) = (queue.into(), self.caller().timeout, sync::now());
+        let mut unanswered = 0;
+        loop {
+            let asked = sync::now();
+            let counts = self.with_timeout(timeout.saturating_sub(time_since(began))).inspect_queue(queue.clone())?;
+            if counts.message_count() > 0 || counts.consumer_count() > 0 || time_since(asked) < UNANSWERED {
                 return Ok(counts);
             }
+            unanswered += 1;
+            if unanswered == MOST_UNANSWERED && self.has_slow_link() {
+                return Ok(counts);
+            }
+            if time_since(began) + 2 * UNANSWERED >= timeout {
+                let message =
+                    format!("the queue {:?} was too busy to count its messages for {timeout:?}", queue.name());
+                return Err(Error::new(ErrorKind::Timeout, message));
+            }
         }
-        self.inspect_queue(queue)
+    }
+
+    /// Opening a channel takes a round trip, and involves no queue.
+    fn has_slow_link(&self) -> bool {
+        let start = sync::now();
+        self.open_another().is_ok_and(|_| time_since(start) >= UNANSWERED / 2)
     }
 
     /// Removes a queue's ready messages, and says how many there were.

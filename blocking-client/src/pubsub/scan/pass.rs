@@ -91,7 +91,9 @@ impl<'a> Pass<'a> {
                 purpose.noun(), self.source.queue()
             );
         }
-        if messages > 0 {
+        if messages == 0 {
+            self.plan.check_is_empty(self.source)?;
+        } else {
             self.plan.check(messages)?;
             if self.plan.needs_copies() {
                 self.copies.check().map_err(|cause| self.plan.without_copies(cause))?;

@@ -137,6 +137,20 @@ impl Plan {
         }
     }
 
+    /// A quorum queue without a leader counts no messages too, and a listing or dump of it would pass for complete.
+    pub(super) fn check_is_empty(&self, source: &Source) -> Result<()> {
+        if self.keeping == Keeping::InPlace || !matches!(self.purpose, Purpose::List | Purpose::Peek { .. }) {
+            return Ok(());
+        }
+        let timeout = source.connection().timeout().min(DIRECTORY_TIMEOUT);
+        let reports = source.directory().and_then(|directory| directory.queue_reports(timeout).ok());
+        if reports.iter().flatten().any(|report| report.is_down() && report.name() == source.queue()) {
+            let message = "it is down, as when most of its nodes are, so its messages can't be counted";
+            return Err(Error::new(ErrorKind::Interrupted, message));
+        }
+        Ok(())
+    }
+
     /// Refuses a pass over this many messages that is not safe.
     pub(super) fn check(&self, messages: u32) -> Result<()> {
         let noun = self.purpose.noun();

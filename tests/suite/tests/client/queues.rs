@@ -6,7 +6,7 @@ use harebell::{
     Binding, DeathReason, Delete, ErrorKind, Exchange, Message, Overflow, Queue, ReplyCode, Result, StreamOffset,
     Subscription,
 };
-use harebell_suite::{RabbitMq, Subject, on_every_broker};
+use harebell_suite::{Direction, RabbitMq, Subject, on_every_broker};
 
 use crate::steps::*;
 
@@ -272,14 +272,32 @@ fn a_quorum_queue_that_is_slow_to_answer_does_not_pass_for_empty() -> Result<()>
     let channel = broker.connect().channel()?;
     let queue = channel.declare_queue(Queue::quorum(broker.name("busy")))?;
     fill(&channel, &queue, 3)?;
-    let delay_the_next_call = format!(
-        r#"{{ok, Queue}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{}">>)),
-        Delay = fun (_, {{in, {{{{call, _}}, _}}, _}}, _) -> timer:sleep(600), done; (State, _, _) -> State end,
-        sys:install(amqqueue:get_pid(Queue), {{Delay, watching}})."#,
-        queue.name()
-    );
-    node.ctl(&["eval", &delay_the_next_call]);
+    let find =
+        format!(r#"{{ok, Queue}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{}">>))"#, queue.name());
+    let delay_the_next_call = |millis: u32| {
+        let delay = format!(
+            "fun (_, {{in, {{{{call, _}}, _}}, _}}, _) -> timer:sleep({millis}), done; (State, _, _) -> State end"
+        );
+        node.ctl(&["eval", &format!("{find}, sys:install(amqqueue:get_pid(Queue), {{{delay}, watching}}).")]);
+    };
 
+    delay_the_next_call(600);
     assert_eq!(channel.inspect_busy_queue(&queue)?.message_count(), 3);
+
+    delay_the_next_call(3000);
+    fails(channel.with_timeout(Duration::from_secs(1)).inspect_busy_queue(&queue), ErrorKind::Timeout, "");
     channel.delete_queue(&queue).map(drop)
+}
+
+#[test]
+fn a_slow_link_does_not_pass_for_a_busy_queue() -> Result<()> {
+    let broker = Subject::InMemory(harebell_testkit::Broker::new());
+    let (proxy, config) = broker.behind_proxy();
+    let channel = harebell::Connection::open_with(config)?.channel()?;
+    let queue = channel.declare_queue(Queue::durable("far-from-here"))?;
+    // The answer takes over 300 ms, and the opening of a channel over 120 ms.
+    proxy.throttle(Direction::ToClient, 2, Duration::from_millis(20));
+
+    assert_eq!(channel.inspect_busy_queue(&queue)?.message_count(), 0);
+    Ok(())
 }

@@ -6,6 +6,7 @@ use std::thread;
 use harebell::{Queue, Result, Subscription};
 use harebell_suite::Subject;
 use harebell_testkit::Broker;
+use harebell_testkit::engine::Outage;
 
 use crate::rig::{Scene, as_a_preset_declares, fails, list, says};
 
@@ -80,5 +81,22 @@ fn a_replay_beside_another_reader_moves_the_rest_and_says_so() -> Result<()> {
 
     assert_eq!(scene.letters(&subject.config())?.replay()?, 2);
     says(&scene.warnings()[0], &["another reader", "not replayed"]);
+    Ok(())
+}
+
+#[test]
+fn a_queue_that_is_down_is_not_listed_as_empty() -> Result<()> {
+    let broker = Broker::new();
+    let subject = Subject::InMemory(broker.clone());
+    let scene = Scene::new(&subject, as_a_preset_declares)?;
+    let letters = scene.informed_letters(&subject.config())?;
+    assert!(list(&letters)?.is_empty());
+    let bodies = scene.fill(3)?;
+
+    assert!(broker.with(|engine| engine.set_queue_outage(&scene.dead, Some(Outage::NoMajority))));
+    fails(list(&letters), &["it is down"]);
+
+    broker.with(|engine| engine.set_queue_outage(&scene.dead, None));
+    assert_eq!(list(&letters)?, bodies);
     Ok(())
 }

@@ -39,10 +39,11 @@ impl Purge {
         let channel = connection.channel()?;
         if !self.yes {
             let ready = channel.inspect_busy_queue(queue).with_context(failure)?.message_count();
-            let question = format!(
-                "{queue:?} has {} ready. Delete all that are ready when you answer? This can't be undone.",
-                messages(ready)
-            );
+            let count = match ready {
+                0 => format!("{queue:?} has 0 messages ready, or is a quorum queue that has no leader just now"),
+                _ => format!("{queue:?} has {} ready", messages(ready)),
+            };
+            let question = format!("{count}. Delete all that are ready when you answer? This can't be undone.");
             ensure!(question::ask(&question)?, "nothing was deleted");
         }
         match channel.purge_queue(queue) {

@@ -76,7 +76,11 @@ async function freshQueue() {
   const { ready, consumers } = await request("GET", pathOf("queues", name));
   if (!isShown(name)) return null;
   const { unacked = null, dead_letter_queue_of: sources = [] } = state.queues?.get(name) ?? {};
-  return { name, unacked, sources, consumers, loss: `${count(ready, "ready message")} will be lost.` };
+  const loss =
+    ready === 0 && consumers === 0
+      ? "No message is ready, unless this is a quorum queue that has no leader just now. Any that are will be lost."
+      : `${count(ready, "ready message")} will be lost.`;
+  return { name, unacked, sources, consumers, loss };
 }
 
 onChange(element("#purge"), async () => {
