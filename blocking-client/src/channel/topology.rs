@@ -102,9 +102,9 @@ impl BaseChannel {
 
     /// As [`inspect_queue`](Self::inspect_queue), for when a wrong count of zero would do harm.
     ///
-    /// RabbitMQ reports no messages and no consumers for a quorum queue that is too busy to answer it in 250 ms. So this
-    /// asks again after such an answer has taken that long, and fails with `Timeout` if the queue stays busy. It can't
-    /// tell a queue that has no leader, for which RabbitMQ gives that answer at once.
+    /// RabbitMQ reports no messages and no consumers for a quorum queue that is too busy to answer it in 250 ms. So
+    /// this asks again after such an answer has taken that long, and fails with `Timeout` if the queue stays busy. It
+    /// can't tell a queue that has no leader, for which RabbitMQ gives that answer at once.
     pub fn inspect_busy_queue<'a>(&self, queue: impl Into<QueueRef<'a>>) -> Result<DeclaredQueue> {
         let (queue, timeout, began) = (queue.into(), self.caller().timeout, sync::now());
         let mut unanswered = 0;
