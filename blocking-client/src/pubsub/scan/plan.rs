@@ -137,9 +137,9 @@ impl Plan {
         }
     }
 
-    /// A quorum queue without a leader counts no messages too, and a listing or dump of it would pass for complete.
+    /// A quorum queue without a leader counts no messages too, and a job on it would seem to be complete.
     pub(super) fn check_is_empty(&self, source: &Source) -> Result<()> {
-        if self.keeping == Keeping::InPlace || !matches!(self.purpose, Purpose::List | Purpose::Peek { .. }) {
+        if self.keeping == Keeping::InPlace {
             return Ok(());
         }
         let timeout = source.connection().timeout().min(DIRECTORY_TIMEOUT);

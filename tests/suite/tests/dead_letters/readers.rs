@@ -85,7 +85,7 @@ fn a_replay_beside_another_reader_moves_the_rest_and_says_so() -> Result<()> {
 }
 
 #[test]
-fn a_queue_that_is_down_is_not_listed_as_empty() -> Result<()> {
+fn a_queue_that_is_down_does_not_pass_for_empty() -> Result<()> {
     let broker = Broker::new();
     let subject = Subject::InMemory(broker.clone());
     let scene = Scene::new(&subject, as_a_preset_declares)?;
@@ -95,6 +95,7 @@ fn a_queue_that_is_down_is_not_listed_as_empty() -> Result<()> {
 
     assert!(broker.with(|engine| engine.set_queue_outage(&scene.dead, Some(Outage::NoMajority))));
     fails(list(&letters), &["it is down"]);
+    fails(letters.replay(), &["it is down"]);
 
     broker.with(|engine| engine.set_queue_outage(&scene.dead, None));
     assert_eq!(list(&letters)?, bodies);
